@@ -1,0 +1,60 @@
+//! GitHub, as JSON or as a form. Its payloads have no common time, so a redelivery is known by its id alone.
+
+use hookmill_proto::json::Object;
+use hookmill_proto::{ConnectorError, Draft};
+use ring::hmac::{HMAC_SHA1_FOR_LEGACY_USE_ONLY, HMAC_SHA256};
+
+use super::Builtin;
+use crate::admission::Inbound;
+use crate::connector::{Connector, Item, SenderId, Sources, find_header, find_text, missing_header};
+use crate::input::Input;
+use crate::items::Items;
+use crate::signature::{Encoding, SignatureError, Verifier, verify_body};
+
+pub const BUILTIN: Builtin = Builtin::json("github", "GitHub's webhooks", &GitHub).signed(&GitHub);
+
+struct GitHub;
+
+const EVENT_HEADER: &str = "x-github-event";
+
+impl Connector for GitHub {
+    fn convert(&self, input: &Input<'_>, items: &mut Items<'_>) -> Result<(), ConnectorError> {
+        let kind = find_header(input.headers, EVENT_HEADER).ok_or_else(|| missing_header(EVENT_HEADER))?;
+        if kind == "ping" {
+            return Ok(());
+        }
+        let text = input.unwrapped_payload()?;
+        let payload = Object::parse(&text)?;
+        let (entity_type, entity_id) =
+            find_text(&payload, "sender.id").map_or(("system", "github".into()), |id| ("user", id));
+        items.only(Item {
+            draft: Draft {
+                event: find_text(&payload, "action").map_or(kind.into(), |action| [kind, &action].join(".").into()),
+                entity_type: entity_type.into(),
+                entity_id,
+                target: find_text(&payload, "repository.id").map(|id| ("repository".into(), id)),
+                properties: payload,
+                ..Draft::default()
+            },
+            id: SenderId::unstable(input.headers.get("x-github-delivery")),
+            sources: Sources {
+                event: EVENT_HEADER,
+                entity_id: "sender.id",
+                target_id: "repository.id",
+                ..Sources::EVENT
+            },
+        })
+    }
+}
+
+impl Verifier for GitHub {
+    fn verify(&self, inbound: &Inbound<'_>, secret: &str) -> Result<(), SignatureError> {
+        const CURRENT: &str = "x-hub-signature-256";
+        const LEGACY: &str = "x-hub-signature";
+        if !inbound.headers.contains_key(CURRENT) && inbound.headers.contains_key(LEGACY) {
+            verify_body(inbound, secret, HMAC_SHA1_FOR_LEGACY_USE_ONLY, LEGACY, "sha1=", Encoding::Hex)
+        } else {
+            verify_body(inbound, secret, HMAC_SHA256, CURRENT, "sha256=", Encoding::Hex)
+        }
+    }
+}

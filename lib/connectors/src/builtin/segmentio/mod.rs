@@ -1,0 +1,142 @@
+//! Segment, in today's camelCase and in the snake_case that PredictionIO read, to PredictionIO's event shape.
+
+use std::collections::HashSet;
+
+use hookmill_proto::json::{Json, Kind, Object};
+use hookmill_proto::{ConnectorError, Draft, Reason};
+use ring::hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY;
+
+use super::Builtin;
+use crate::admission::Inbound;
+use crate::connector::{Connector, Item, SenderId, Sources, find_object, unknown_type};
+use crate::input::Input;
+use crate::items::{Items, is_array};
+use crate::signature::{Encoding, SignatureError, Signed, Verifier, required_header};
+
+pub const BUILTIN: Builtin = Builtin::json("segmentio", "Segment's webhook destination", &Segment).signed(&Segment);
+
+struct Segment;
+
+/// A field in both of its spellings.
+type Spellings = [&'static str; 2];
+
+const USER_ID: Spellings = ["userId", "user_id"];
+const ANONYMOUS_ID: Spellings = ["anonymousId", "anonymous_id"];
+const MESSAGE_ID: Spellings = ["messageId", "message_id"];
+const GROUP_ID: Spellings = ["groupId", "group_id"];
+const PREVIOUS_ID: Spellings = ["previousId", "previous_id"];
+
+impl Connector for Segment {
+    fn convert(&self, input: &Input<'_>, items: &mut Items<'_>) -> Result<(), ConnectorError> {
+        let text = input.json()?;
+        if is_array(&text) {
+            return items.many(&text, |call| convert_call(&call, None));
+        }
+        let body = Object::parse(&text)?;
+        let Some(batch) = body.get("batch").filter(|_| body.get("type").is_none()) else {
+            return items.only(convert_call(&body, None)?);
+        };
+        if batch.kind() != Kind::Array {
+            return Err(batch.mismatch("batch", Kind::Array));
+        }
+        let shared = find_object(&body, "context").filter(|context| !context.is_empty());
+        if let Some(context) = &shared {
+            // Every call gets a copy, and making it takes time even for a call that then dies.
+            let (copy_bytes, mut total_bytes) = (context.to_bytes().len(), 0);
+            Json::each_element(batch.as_str(), |_| {
+                total_bytes += copy_bytes;
+                items.check_room(total_bytes)
+            })?;
+        }
+        items.many(batch.as_str(), |call| convert_call(&call, shared.as_ref()))
+    }
+}
+
+fn convert_call<'a>(call: &Object<'a>, shared_context: Option<&Object<'_>>) -> Result<Item<'a>, ConnectorError> {
+    let kind = call.required_text("type")?;
+    let (required, optional): (Option<Spellings>, &[&'static str]) = match &*kind {
+        "track" => (Some(["event"; 2]), &["properties"]),
+        "page" | "screen" => (None, &["name", "properties"]),
+        "identify" => (None, &["traits"]),
+        "group" => (Some(GROUP_ID), &["traits"]),
+        "alias" => (Some(PREVIOUS_ID), &[]),
+        "delete" => (None, &[]),
+        other => return Err(unknown_type(other, "identify, track, page, screen, group, alias or delete")),
+    };
+    let (user_field, user) =
+        first_filled(call, USER_ID).or_else(|| first_filled(call, ANONYMOUS_ID)).ok_or_else(|| {
+            ConnectorError::new(
+                Reason::MissingField,
+                "userId",
+                "`userId` or `anonymousId` is required, but both are missing",
+            )
+        })?;
+    let mut properties = Object::default();
+    if let Some(spellings @ [camel_case, snake_case]) = required {
+        let (field, value) = first_filled(call, spellings).ok_or_else(|| ConnectorError::missing(camel_case))?;
+        properties
+            .push(snake_case, if value.kind() == Kind::String { value.clone() } else { Json::of(&value.text(field)?) });
+    }
+    for name in optional {
+        if let Some(value) = call.get(name) {
+            properties.push(*name, value.clone());
+        }
+    }
+    if let Some(context) = context(call, shared_context) {
+        properties.push("context", context);
+    }
+    let draft = Draft {
+        event: kind,
+        entity_type: "user".into(),
+        entity_id: user.text(user_field)?,
+        properties,
+        time: call.time("timestamp")?,
+        ..Draft::default()
+    };
+    let id = first_filled(call, MESSAGE_ID).map(|(field, id)| id.text(field)).transpose()?;
+    Ok(Item {
+        draft,
+        id: SenderId::stable(id),
+        sources: Sources { event: "type", entity_id: user_field, ..Sources::EVENT },
+    })
+}
+
+/// Segment's libraries send an unknown id as `null` or as empty text.
+fn first_filled<'c, 'a>(call: &'c Object<'a>, spellings: Spellings) -> Option<(&'static str, &'c Json<'a>)> {
+    spellings.into_iter().find_map(|name| Some((name, call.get(name).filter(|value| value.as_str() != r#""""#)?)))
+}
+
+/// The call's own context, with the members of the batch's that it lacks.
+fn context<'a>(call: &Object<'a>, shared: Option<&Object<'_>>) -> Option<Json<'a>> {
+    let Some(shared) = shared else { return call.get("context").cloned() };
+    let Some(own) = find_object(call, "context") else {
+        return Some(call.get("context").cloned().unwrap_or_else(|| shared.into()));
+    };
+    let own_names: HashSet<&str> = own.iter().map(|(name, _)| name).collect();
+    let members = shared.iter().filter(|(name, _)| !own_names.contains(name)).chain(own.iter());
+    Some((&members.map(|(name, value)| (name.into(), value.clone())).collect::<Object<'_>>()).into())
+}
+
+impl Verifier for Segment {
+    fn verify(&self, inbound: &Inbound<'_>, secret: &str) -> Result<(), SignatureError> {
+        const HEADER: &str = "x-signature";
+        let signatures = [Encoding::Hex.decode_header(HEADER, required_header(inbound, HEADER)?)?];
+        let signed =
+            Signed { algorithm: HMAC_SHA1_FOR_LEGACY_USE_ONLY, key: secret.as_bytes(), signatures: &signatures };
+        // Of a batch, Segment signs only the first call.
+        signed.check_body("", inbound).or_else(|_| {
+            SignatureError::unless(
+                first_element(inbound.body).is_some_and(|call| signed.covers([call.as_str().as_bytes()])),
+            )
+        })
+    }
+}
+
+fn first_element(body: &[u8]) -> Option<Json<'_>> {
+    let mut first = None;
+    let _stopped = Json::each_element(str::from_utf8(body).ok().filter(|text| is_array(text))?, |element| {
+        first = Some(element);
+        Err(ConnectorError::default())
+    });
+    first
+}

@@ -1,0 +1,47 @@
+//! Any sender that follows Standard Webhooks, or that sends through Svix.
+
+use hookmill_proto::json::{Json, Object};
+use hookmill_proto::{ConnectorError, Draft, Reason};
+
+use super::Builtin;
+use crate::connector::{Connector, Item, SenderId, Sources, find_header, find_text, missing_header};
+use crate::input::Input;
+use crate::items::Items;
+use crate::signature::standard::StandardWebhooks;
+
+pub const BUILTIN: Builtin =
+    Builtin::json("standardwebhooks", "Standard Webhooks and Svix", &StandardWebhooks).signed(&StandardWebhooks);
+
+const ID_HEADER: &str = "webhook-id";
+
+impl Connector for StandardWebhooks {
+    fn convert(&self, input: &Input<'_>, items: &mut Items<'_>) -> Result<(), ConnectorError> {
+        // The id to trust is the one that the signature covers.
+        let signed_by_svix =
+            input.headers.get("svix-signature").is_some() && input.headers.get("webhook-signature").is_none();
+        let id_headers = if signed_by_svix { ["svix-id", ID_HEADER] } else { [ID_HEADER, "svix-id"] };
+        let id = id_headers.into_iter().find_map(|name| find_header(input.headers, name));
+        let id = id.ok_or_else(|| missing_header(ID_HEADER))?;
+        let text = input.json_or_form()?;
+        let payload = match Object::parse(&text) {
+            Err(error) if error.reason() == Reason::WrongType => {
+                Object::from_iter([("data".into(), Json::parse(&text)?)])
+            }
+            parsed => parsed?,
+        };
+        let named = ["type", "event_type"].into_iter().find_map(|field| Some((field, find_text(&payload, field)?)));
+        let (event_field, event) = named.unwrap_or(("type", "message".into()));
+        items.only(Item {
+            draft: Draft {
+                event,
+                entity_type: "message".into(),
+                entity_id: id.into(),
+                time: payload.time("timestamp")?,
+                properties: payload,
+                ..Draft::default()
+            },
+            id: SenderId::Stable(id.into()),
+            sources: Sources { event: event_field, entity_id: ID_HEADER, ..Sources::EVENT },
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! The parent's side: starts the filter process, feeds it, and finds out which delivery killed it.
+
+use std::borrow::Cow;
+use std::io::{self, BufReader, Read};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+
+use bytes::Bytes;
+use hookmill_proto::{ConnectorError, Delivery, Reason};
+
+use super::wire::{self, Request, Response, Task};
+use super::{FILTER_WORKER_COMMAND, MAX_REQUEST_BYTES, MIB};
+use crate::items::max_total_bytes;
+
+/// One delivery and the filter to run on it.
+pub struct Job<'a> {
+    /// Where the caller keeps the result.
+    pub position: usize,
+    pub delivery: &'a Delivery,
+    pub source: &'a str,
+    /// Valid JSON.
+    pub input: Cow<'a, str>,
+}
+
+impl Job<'_> {
+    fn bytes(&self) -> usize {
+        self.input.len() + self.delivery.headers.len() + 32
+    }
+}
+
+#[derive(Default)]
+pub struct Filters {
+    process: Option<Process>,
+}
+
+impl Filters {
+    /// Calls `finish` once for each job, with its outputs, one a line, or with what killed it.
+    pub fn run(
+        &mut self,
+        mut jobs: &[Job<'_>],
+        mut finish: impl FnMut(&Job<'_>, Result<&[u8], ConnectorError>),
+    ) -> io::Result<()> {
+        // Responses are buffered, so a death says only that one of the unanswered jobs caused it. Those go singly.
+        let mut suspects = 0_usize;
+        while !jobs.is_empty() {
+            let batch = if suspects > 0 { &jobs[..1] } else { first_batch(jobs) };
+            let mut process = self.process.take().map_or_else(Process::start, Ok)?;
+            let mut answered = process.exchange(batch, &mut finish);
+            if answered == batch.len() {
+                // After a large delivery the process holds more memory than the limit for small ones.
+                self.process = (batch[0].bytes() <= MAX_REQUEST_BYTES).then_some(process);
+            } else {
+                let limit = process.cause_of_death()?;
+                if batch.len() - answered == 1 {
+                    finish(&batch[answered], Err(limit));
+                    answered += 1;
+                }
+            }
+            suspects = suspects.saturating_sub(1).max(batch.len() - answered);
+            jobs = &jobs[answered..];
+        }
+        Ok(())
+    }
+}
+
+fn first_batch<'j, 'a>(jobs: &'j [Job<'a>]) -> &'j [Job<'a>] {
+    let mut bytes = 0;
+    let fitting = jobs.iter().take_while(|job| {
+        bytes += job.bytes();
+        bytes <= MAX_REQUEST_BYTES
+    });
+    &jobs[..fitting.count().max(1)]
+}
+
+fn request(batch: &[Job<'_>]) -> Request {
+    let mut request = Request { sources: Vec::new(), tasks: Vec::with_capacity(batch.len()) };
+    for Job { delivery, source, input, .. } in batch {
+        let known = request.sources.iter().position(|known| known == source);
+        let source = known.unwrap_or_else(|| {
+            request.sources.push((*source).to_owned());
+            request.sources.len() - 1
+        });
+        request.tasks.push(Task {
+            source: source as u32,
+            input: match input {
+                Cow::Borrowed(body) => delivery.body.slice_ref(body.as_bytes()),
+                Cow::Owned(decoded) => Bytes::copy_from_slice(decoded.as_bytes()),
+            },
+            headers: delivery.headers.clone(),
+            received_at: delivery.received_at,
+            max_output_bytes: max_total_bytes(delivery) as u64,
+        });
+    }
+    request
+}
+
+struct Process {
+    child: Child,
+    requests: ChildStdin,
+    responses: BufReader<ChildStdout>,
+}
+
+impl Process {
+    fn start() -> io::Result<Self> {
+        let cannot_start = |error: io::Error| io::Error::other(format!("the filter process cannot start: {error}"));
+        let mut child = Command::new(this_executable()?)
+            .arg0("hookmill")
+            .arg(FILTER_WORKER_COMMAND)
+            .env_clear()
+            // Left alone, mimalloc maps a writable gibibyte before the memory limit is set.
+            .env("MIMALLOC_ARENA_EAGER_COMMIT", "0")
+            // Ctrl-C must not reach it while its parent drains.
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .map_err(cannot_start)?;
+        let requests = child.stdin.take().expect("piped");
+        let responses = BufReader::with_capacity(MIB / 16, child.stdout.take().expect("piped"));
+        let mut process = Self { child, requests, responses };
+        let mut greeting = [0];
+        if process.responses.read_exact(&mut greeting).is_err() || greeting != [wire::READY] {
+            let _ = process.child.kill();
+            return Err(cannot_start(io::Error::other(process.last_words())));
+        }
+        Ok(process)
+    }
+
+    /// Gives the number of jobs that were answered, which is less than all if the process died.
+    fn exchange(
+        &mut self,
+        batch: &[Job<'_>],
+        finish: &mut impl FnMut(&Job<'_>, Result<&[u8], ConnectorError>),
+    ) -> usize {
+        // The process reads a whole request before it answers, so neither side can block the other.
+        if wire::send(&request(batch), &mut self.requests).is_err() {
+            return 0;
+        }
+        for (answered, job) in batch.iter().enumerate() {
+            let Ok(Response { outputs, error }) = wire::receive(&mut self.responses, |_| Ok(())) else {
+                return answered;
+            };
+            finish(job, error.map_or(Ok(&outputs), Err));
+        }
+        batch.len()
+    }
+
+    /// The limit that a filter broke. Any other death is an outage.
+    fn cause_of_death(mut self) -> io::Result<ConnectorError> {
+        let last_words = self.last_words();
+        let status = self.child.wait()?;
+        let crashed = status.signal().is_some_and(|signal| [libc::SIGABRT, libc::SIGSEGV].contains(&signal));
+        let message = if status.code() == Some(wire::OUT_OF_TIME) {
+            "the filter used up its CPU time: it may loop without end"
+        } else if crashed && last_words.contains("overflowed its stack") {
+            "the filter overflowed its stack: it may recurse without end"
+        } else if crashed {
+            "the filter used up its memory"
+        } else {
+            return Err(io::Error::other(format!("the filter process ended ({status}) {last_words}").trim_end()));
+        };
+        Ok(ConnectorError::new(Reason::FilterLimit, "", message))
+    }
+
+    /// Waits for the process to end.
+    fn last_words(&mut self) -> String {
+        self.child.stderr.take().and_then(|stderr| io::read_to_string(stderr).ok()).unwrap_or_default()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if it is already gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// On Linux, the file that is running, even after an upgrade has put another in its place.
+fn this_executable() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}

@@ -1,0 +1,66 @@
+//! What the two processes say to each other: messages, each after its length.
+
+use std::io::{self, Read, Write};
+
+use bytes::Bytes;
+use hookmill_proto::ConnectorError;
+use prost::Message;
+
+/// The process writes this once its limits are set, so that a failure to start is never taken for a filter's fault.
+pub const READY: u8 = b'!';
+/// How the process exits when a filter has used up its CPU time.
+pub const OUT_OF_TIME: i32 = 70;
+
+/// Answered by one `Response` for each task, in order.
+#[derive(Message)]
+pub struct Request {
+    #[prost(string, repeated, tag = 1)]
+    pub sources: Vec<String>,
+    #[prost(message, repeated, tag = 2)]
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Message)]
+pub struct Task {
+    /// An index into the request's `sources`.
+    #[prost(uint32, tag = 1)]
+    pub source: u32,
+    /// Valid JSON.
+    #[prost(bytes = "bytes", tag = 2)]
+    pub input: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    pub headers: Bytes,
+    #[prost(int64, tag = 4)]
+    pub received_at: i64,
+    #[prost(uint64, tag = 5)]
+    pub max_output_bytes: u64,
+}
+
+#[derive(Message)]
+pub struct Response {
+    /// A line of JSON for each output.
+    #[prost(bytes = "bytes", tag = 1)]
+    pub outputs: Bytes,
+    #[prost(message, optional, tag = 2)]
+    pub error: Option<ConnectorError>,
+}
+
+pub fn send(message: &impl Message, to: &mut impl Write) -> io::Result<()> {
+    let encoded = message.encode_to_vec();
+    to.write_all(&encoded.len().to_ne_bytes())?;
+    to.write_all(&encoded)
+}
+
+/// `make_room` hears the message's length before that much is allocated.
+pub fn receive<Sent: Message + Default>(
+    from: &mut impl Read,
+    make_room: impl FnOnce(usize) -> io::Result<()>,
+) -> io::Result<Sent> {
+    let mut length = [0; size_of::<usize>()];
+    from.read_exact(&mut length)?;
+    let length = usize::from_ne_bytes(length);
+    make_room(length)?;
+    let mut encoded = vec![0; length];
+    from.read_exact(&mut encoded)?;
+    Sent::decode(Bytes::from(encoded)).map_err(io::Error::other)
+}

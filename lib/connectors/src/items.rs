@@ -1,0 +1,189 @@
+//! Collects a delivery's items: validates each, gives it its id, and keeps the whole within its caps.
+
+use hookmill_proto::json::{Json, Kind, Object};
+use hookmill_proto::{
+    ConnectorError, Delivery, Event, EventId, Origin, Purpose, Reason, ValidEvent, max_derived_bytes,
+};
+use prost::Message;
+
+use crate::connector::{Item, SenderId};
+
+pub const MAX_ITEMS: u32 = 100_000;
+
+/// The most that a delivery's events and errors may take together.
+pub fn max_total_bytes(delivery: &Delivery) -> usize {
+    8 * max_derived_bytes(delivery.body.len())
+}
+
+pub fn too_many_items() -> ConnectorError {
+    ConnectorError::new(Reason::TooLarge, "", format!("the delivery gives more than {MAX_ITEMS} items"))
+}
+
+pub fn too_many_bytes(max_bytes: usize) -> ConnectorError {
+    ConnectorError::new(Reason::TooLarge, "", format!("the delivery's events would take more than {max_bytes} bytes"))
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConvertedEvent {
+    /// Its position among the delivery's items.
+    pub item: u32,
+    pub id: EventId,
+    pub event: Event,
+}
+
+/// What became of one delivery. With neither events nor errors, it was ignored.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Conversion {
+    /// How many items the body gave, skipped ones included; 0 when it died whole.
+    pub item_count: u32,
+    pub events: Vec<ConvertedEvent>,
+    pub errors: Vec<ConnectorError>,
+}
+
+impl Conversion {
+    /// The whole body failed. In a replay of some items, that is the fate of each of those, and of no other.
+    pub(crate) fn failed(delivery: &Delivery, error: ConnectorError) -> Self {
+        if delivery.items.is_empty() {
+            return Self { errors: vec![error], ..Self::default() };
+        }
+        let errors = delivery.items.iter().map(|item| ConnectorError { item: Some(*item), ..error.clone() }).collect();
+        Self { item_count: delivery.item_count, events: Vec::new(), errors }
+    }
+}
+
+/// Where a connector puts its items. An error from any method must end the conversion.
+pub struct Items<'d> {
+    delivery: &'d Delivery,
+    /// The items that a replay means, in order; empty for all.
+    selected: Vec<u32>,
+    /// Whether a filter wrote the body, so that `null` stands for an item to skip.
+    filtered: bool,
+    spent_bytes: usize,
+    done: Conversion,
+}
+
+impl<'d> Items<'d> {
+    pub(crate) fn new(delivery: &'d Delivery, filtered: bool) -> Self {
+        let mut selected = delivery.items.clone();
+        selected.sort_unstable();
+        Self { delivery, selected, filtered, spent_bytes: 0, done: Conversion::default() }
+    }
+
+    /// Adds the event of a body that is not a batch. If it is invalid, the whole body is.
+    pub fn only(&mut self, item: Item<'_>) -> Result<(), ConnectorError> {
+        if self.is_next_selected() {
+            let converted = self.build(item)?;
+            self.keep(converted);
+        }
+        self.advance()
+    }
+
+    /// Adds each element of the JSON array in `text` as an item that lives or dies by itself.
+    pub fn many<'a>(
+        &mut self,
+        text: &'a str,
+        mut convert: impl FnMut(Object<'a>) -> Result<Item<'a>, ConnectorError>,
+    ) -> Result<(), ConnectorError> {
+        Json::each_element(text, |element| {
+            if !self.is_next_selected() || (self.filtered && element.kind() == Kind::Null) {
+                return self.advance();
+            }
+            match element.object("").and_then(&mut convert).and_then(|item| self.build(item)) {
+                Ok(converted) => {
+                    self.keep(converted);
+                    self.advance()
+                }
+                Err(error) => self.fail_next(error),
+            }
+        })
+    }
+
+    /// `many` for an array, `only` for an object.
+    pub fn one_or_many<'a>(
+        &mut self,
+        text: &'a str,
+        mut convert: impl FnMut(Object<'a>) -> Result<Item<'a>, ConnectorError>,
+    ) -> Result<(), ConnectorError> {
+        if is_array(text) { self.many(text, convert) } else { self.only(convert(Object::parse(text)?)?) }
+    }
+
+    /// Refuses ahead of time a body that is bound to give more than `bytes`, if that is too many.
+    pub fn check_room(&self, bytes: usize) -> Result<(), ConnectorError> {
+        let max_bytes = max_total_bytes(self.delivery);
+        if self.spent_bytes.saturating_add(bytes) > max_bytes { Err(too_many_bytes(max_bytes)) } else { Ok(()) }
+    }
+
+    /// Lets the next item die alone. Past a cap, this fails as the call before it did.
+    pub(crate) fn fail_next(&mut self, error: ConnectorError) -> Result<(), ConnectorError> {
+        if self.is_next_selected() {
+            self.spent_bytes += error.encoded_len();
+            self.done.errors.push(ConnectorError { item: Some(self.done.item_count), ..error });
+        }
+        self.advance()
+    }
+
+    /// Moves on to the next position.
+    pub(crate) fn advance(&mut self) -> Result<(), ConnectorError> {
+        self.done.item_count += 1;
+        if self.done.item_count > MAX_ITEMS { Err(too_many_items()) } else { self.check_room(0) }
+    }
+
+    pub(crate) fn finish(self) -> Result<Conversion, ConnectorError> {
+        let (before, now) = (self.delivery.item_count, self.done.item_count);
+        if self.selected.is_empty() || before == now {
+            return Ok(self.done);
+        }
+        let message = format!(
+            "the filter changed the number of items from {before} to {now}, so the dead ones cannot be told from \
+             the stored ones: output null to skip an item"
+        );
+        Err(ConnectorError::new(Reason::FilterError, "", message))
+    }
+
+    fn is_next_selected(&self) -> bool {
+        self.selected.is_empty() || self.selected.binary_search(&self.done.item_count).is_ok()
+    }
+
+    fn keep(&mut self, converted: ConvertedEvent) {
+        self.spent_bytes += converted.event.encoded_len();
+        // Most deliveries give one event, and `push` alone would make room for four.
+        self.done.events.reserve_exact(usize::from(self.done.events.is_empty()));
+        self.done.events.push(converted);
+    }
+
+    fn build(&self, Item { draft, id, sources }: Item<'_>) -> Result<ConvertedEvent, ConnectorError> {
+        let Delivery { app_id, channel, received_at, allowed_events, body, .. } = self.delivery;
+        let origin = Origin { app: *app_id, channel, received_at: *received_at };
+        let valid = draft.validate(allowed_events).map_err(|error| sources.blame(error))?;
+        let id = self.event_id(&valid, origin, id);
+        let event = valid.into_event(origin, &id, max_derived_bytes(body.len()))?;
+        Ok(ConvertedEvent { item: self.done.item_count, id, event })
+    }
+
+    /// These parts are part of the stored format: changing one would store every late retry again.
+    fn event_id(&self, event: &ValidEvent<'_>, origin: Origin<'_>, sender_id: SenderId<'_>) -> EventId {
+        let connector = self.delivery.connector.as_bytes();
+        match sender_id {
+            SenderId::Kept(id) => id,
+            SenderId::Stable(id) if !id.is_empty() && event.has_own_time() => {
+                event.located_id(origin, &[b"sender", connector, id.as_bytes()])
+            }
+            SenderId::Stable(id) | SenderId::Unstable(id) if !id.is_empty() => {
+                EventId::claimed(&[b"sender", connector, id.as_bytes()])
+            }
+            SenderId::None | SenderId::Stable(_) | SenderId::Unstable(_) => {
+                let identity: [&[u8]; 3] = [b"receipt", &self.delivery.receipt, &self.done.item_count.to_be_bytes()];
+                // Two replays under different filters could give one item two times or entities, and so two places.
+                if self.delivery.purpose() == Purpose::Replay {
+                    EventId::claimed(&identity)
+                } else {
+                    event.located_id(origin, &identity)
+                }
+            }
+        }
+    }
+}
+
+pub fn is_array(json: &str) -> bool {
+    json.trim_ascii_start().starts_with('[')
+}

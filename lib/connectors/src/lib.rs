@@ -1,0 +1,21 @@
+//! Connectors, signatures and filters: all that Hookmill knows about senders.
+//!
+//! The gateway asks [`admit`] whether a request is a delivery. A [`Converter`] then turns deliveries into events, as a
+//! pure function of the record and the filter's source. Nothing here knows of a queue, a store or a clock.
+
+mod admission;
+mod builtin;
+mod connector;
+mod convert;
+mod filter;
+mod form;
+mod input;
+mod items;
+mod signature;
+
+pub use admission::{Admission, Inbound, Reply, admit};
+pub use builtin::{Builtin, builtin, builtins};
+pub use convert::{Converter, readable_body};
+pub use filter::{FILTER_WORKER_COMMAND, check_filter, run_filter_worker};
+pub use items::{Conversion, ConvertedEvent};
+pub use signature::{Encoding, Scheme, SignatureError, Signing, check_secret};

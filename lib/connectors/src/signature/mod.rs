@@ -1,0 +1,80 @@
+//! Signatures: checked on the bytes received, in constant time, within the provider's window.
+
+mod error;
+mod mac;
+mod scheme;
+pub mod standard;
+
+pub use error::SignatureError;
+pub use mac::{Signed, check_window, required_header, verify_body, verify_timestamped};
+use ring::hmac::HMAC_SHA256;
+pub use scheme::{Encoding, Scheme};
+
+use crate::admission::{Inbound, Reply};
+use crate::builtin::{Builtin, builtin};
+
+/// One way of signing.
+pub trait Verifier: Sync {
+    fn verify(&self, inbound: &Inbound<'_>, secret: &str) -> Result<(), SignatureError>;
+
+    /// For a scheme that gives its secrets a format. The error must not echo the secret.
+    fn check_secret(&self, _secret: &str) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// For a scheme in which the receiver, too, proves that it holds the secret.
+    fn answer_challenge(&self, _inbound: &Inbound<'_>, _secret: &str) -> Option<Reply> {
+        None
+    }
+}
+
+/// What a key demands of its deliveries.
+pub struct Signing<'a> {
+    pub scheme: &'a Scheme,
+    /// Any one will do. The newest comes first.
+    pub secrets: &'a [&'a str],
+}
+
+impl Signing<'_> {
+    pub(crate) fn verify(&self, builtin: Option<&Builtin>, inbound: &Inbound<'_>) -> Result<(), SignatureError> {
+        let mut refusal = SignatureError::Mismatch { hint: "" };
+        let Some(verifier) = verifier(self.scheme, builtin) else { return Err(refusal) };
+        for secret in self.secrets {
+            match verifier.verify(inbound, secret) {
+                Err(mismatch @ SignatureError::Mismatch { .. }) => refusal = mismatch,
+                verdict => return verdict,
+            }
+        }
+        Err(refusal)
+    }
+
+    pub(crate) fn answer_challenge(&self, builtin: Option<&Builtin>, inbound: &Inbound<'_>) -> Option<Reply> {
+        verifier(self.scheme, builtin)?.answer_challenge(inbound, self.secrets.first()?)
+    }
+}
+
+/// Refuses a secret with which no delivery could ever be verified. The error never echoes it.
+pub fn check_secret(connector: &str, scheme: &Scheme, secret: &str) -> Result<(), String> {
+    let verifier = verifier(scheme, builtin(connector)).ok_or_else(|| {
+        format!(
+            "{connector} has no signature of its own: choose --signature standardwebhooks or hmac:HEADER:hex|base64"
+        )
+    })?;
+    if secret.is_empty() { Err("the secret is empty".to_owned()) } else { verifier.check_secret(secret) }
+}
+
+fn verifier<'a>(scheme: &'a Scheme, builtin: Option<&Builtin>) -> Option<&'a dyn Verifier> {
+    match scheme {
+        Scheme::Provider => builtin?.verifier,
+        Scheme::StandardWebhooks => Some(&standard::StandardWebhooks),
+        Scheme::Hmac { .. } => Some(scheme),
+    }
+}
+
+/// An HMAC in a header that the operator names.
+impl Verifier for Scheme {
+    fn verify(&self, inbound: &Inbound<'_>, secret: &str) -> Result<(), SignatureError> {
+        let Self::Hmac { header, encoding } = self else { return Err(SignatureError::Mismatch { hint: "" }) };
+        verify_body(inbound, secret, HMAC_SHA256, header, "sha256=", *encoding)
+    }
+}
