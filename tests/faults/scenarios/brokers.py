@@ -1,0 +1,89 @@
+"""Kafka fails."""
+
+import time
+
+from rig.checks import expect, wait_until
+from rig.load import ACCEPTED
+from rig.pipeline import WORKER_STAGES
+from rig.process import Process
+from rig.scenario import Result, Rig
+
+OUTAGE_SECONDS = 60
+SMALL_SPOOL = "128KiB"
+
+
+def one_broker_killed(rig: Rig) -> Result:
+    pipeline, cluster = rig.on_cluster(), rig.cluster
+    gateway, *_ = pipeline.start("gateway", *WORKER_STAGES)
+    leader = cluster.leading_broker()
+    # Killing each in turn also takes the groups' coordinators, wherever they are.
+    victims = [leader] if rig.is_short else [leader, *(broker for broker in cluster.brokers if broker != leader)]
+    with pipeline.load([gateway]) as load:
+        for broker in victims:
+            wait_until(
+                lambda: not cluster.tool("TopicCommand", "--describe", "--under-replicated-partitions").strip(),
+                "full replication",
+            )
+            load.wait_for(200)
+            cluster.kill(broker)
+            load.wait_for(600)
+            cluster.start(broker)
+        load.wait_for(200)
+    refused = load.answers().total() - load.answers()[ACCEPTED]
+    expect(set(load.answers()) <= {ACCEPTED, "503"}, f"only 201 and 503, not {dict(load.answers())}")
+    return Result(f"{len(victims)} killed, the leader first; {refused} requests got 503", pipeline.tally(gateway))
+
+
+def all_brokers_away(rig: Rig) -> Result:
+    pipeline, cluster = rig.on_cluster(), rig.cluster
+    gateway, *_ = pipeline.start("gateway", *WORKER_STAGES)
+    with pipeline.load([gateway]) as load:
+        load.wait_for(500)
+        cluster.kill(*cluster.brokers)
+        load.wait_for(1, "503")
+        accepted = load.answers()[ACCEPTED]
+        time.sleep(OUTAGE_SECONDS)
+        expect(load.answers()[ACCEPTED] == accepted, "no 2xx while every broker is away")
+        expect(not gateway.answers("/readyz"), "the gateway to be unready")
+        expect(gateway.answers("/healthz"), "the gateway to stay healthy, or it would be restarted for nothing")
+        cluster.start()
+        load.wait_for(500)
+    expect(set(load.answers()) == {ACCEPTED, "503"}, f"only 201 and 503, not {dict(load.answers())}")
+    return Result(f"away for {OUTAGE_SECONDS} s; {load.answers()['503']} requests got 503", pipeline.tally(gateway))
+
+
+def spooled_bytes(gateway: Process) -> float:
+    return gateway.metric("hookmill_spool_bytes")
+
+
+def spool(rig: Rig) -> Result:
+    """Three gateways spool through one outage: one is left alone, one is killed, and one runs out of room."""
+    pipeline, cluster = rig.on_cluster(), rig.cluster
+    steady = pipeline.launch("gateway", "--spool-dir", str(pipeline.folder / "steady"))
+    killed = pipeline.launch("gateway", "--spool-dir", str(pipeline.folder / "killed"))
+    small = pipeline.launch("gateway", "--spool-dir", str(pipeline.folder / "small"), "--spool-max", SMALL_SPOOL)
+    gateways = [steady, killed, small]
+    pipeline.start(*WORKER_STAGES)
+    for gateway in gateways:
+        gateway.wait_until_ready()
+
+    with pipeline.load([steady]) as steady_load:
+        with pipeline.load([killed]) as killed_load, pipeline.load([small]) as small_load:
+            steady_load.wait_for(200)
+            cluster.kill(*cluster.brokers)
+            killed_load.wait_for(300)
+            killed.kill()
+            small_load.wait_for(20, "503")
+        expect(steady.answers("/readyz"), "a gateway with room in its spool to be ready")
+        expect(spooled_bytes(steady) and spooled_bytes(small), "hookmill_spool_bytes to show the spools")
+        cluster.start()
+        # It gets no further request, so nothing but starting can make it drain.
+        killed.launch()
+        killed.wait_until_ready()
+        steady_load.wait_for(300)
+
+    wait_until(lambda: not any(map(spooled_bytes, gateways)), "every spool to drain")
+    pipeline.send(small, 10)
+    expect(set(steady_load.answers()) == {ACCEPTED}, f"a spool to accept all, not {dict(steady_load.answers())}")
+    expect(set(small_load.answers()) == {ACCEPTED, "503"}, f"201, then 503, not {dict(small_load.answers())}")
+    return Result("drained unaided, also after kill -9; 503 when full", pipeline.tally(steady))

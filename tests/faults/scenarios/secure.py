@@ -1,0 +1,66 @@
+"""A cluster with TLS, passwords and access control."""
+
+from pathlib import Path
+
+from rig import cql
+from rig.checks import expect
+from rig.pipeline import WORKER_STAGES, Pipeline
+from rig.scenario import Result, Rig
+
+STORE_PASSWORD, WRONG_PASSWORD = "password-of-the-limited-role", "not-the-password"
+
+
+def with_file(pipeline: Pipeline, name: str, text: str) -> str:
+    (pipeline.folder / name).write_text(text)
+    return str(pipeline.folder / name)
+
+
+def limited_user(rig: Rig) -> dict[str, str]:
+    """Grants the rights that docs/deploying.md lists and no more, and returns the settings that use them."""
+    pipeline = rig.pipeline
+    allow = ["--add", "--allow-principal=User:limited", "--resource-pattern-type=prefixed"]
+    rights = {"topic": ["Read", "Write", "Delete", "DescribeConfigs"], "group": ["Read"]}
+    for resource, operations in rights.items():
+        wanted = (f"--operation={operation}" for operation in operations)
+        rig.secure_cluster.tool("AclCommand", *allow, f"--{resource}={pipeline.name_of('')}", *wanted)
+    keyspace = pipeline.settings["HOOKMILL_NAMESPACE"]
+    cql.execute(
+        pipeline.settings,
+        f"CREATE ROLE limited WITH PASSWORD = '{STORE_PASSWORD}' AND LOGIN = true",
+        f"GRANT SELECT ON KEYSPACE {keyspace} TO limited",
+        f"GRANT MODIFY ON KEYSPACE {keyspace} TO limited",
+    )
+    properties = Path(pipeline.settings["HOOKMILL_KAFKA_CONFIG"]).read_text()
+    return {
+        "HOOKMILL_KAFKA_CONFIG": with_file(pipeline, "limited", properties.replace("name=hookmill", "name=limited")),
+        "HOOKMILL_SCYLLA_USER": "limited",
+        "HOOKMILL_SCYLLA_PASSWORD_FILE": with_file(pipeline, "password", STORE_PASSWORD + "\n"),
+    }
+
+
+def expect_refused(pipeline: Pipeline, flag: str, text: str, cause: str) -> None:
+    done = pipeline.attempt("migrate", "--check", flag, with_file(pipeline, "wrong", text))
+    said = done.stdout + done.stderr
+    expect(done.returncode != 0 and cause in said.lower(), f"a wrong {flag} to be refused for '{cause}', not:\n{said}")
+    expect(WRONG_PASSWORD not in said, "no password in the refusal")
+
+
+def secure_cluster(rig: Rig) -> Result:
+    rig.cluster.kill()
+    pipeline = rig.point_at(rig.secure_cluster)
+    pipeline.command("migrate")
+    properties = Path(pipeline.settings["HOOKMILL_KAFKA_CONFIG"]).read_text()
+    expect_refused(pipeline, "--kafka-config", f"{properties}sasl.password={WRONG_PASSWORD}\n", "authentication")
+    expect_refused(pipeline, "--scylla-password-file", WRONG_PASSWORD, "password")
+
+    pipeline.settings |= limited_user(rig)
+    pipeline.make_app()
+    stages = pipeline.start("gateway", *WORKER_STAGES)
+    with pipeline.load(stages[:1]) as load:
+        load.wait_for(500)
+    tally = pipeline.tally(stages[0])
+    pipeline.command("status")
+    kafka_password = (rig.secure_cluster.folder / "secrets/password").read_text().strip()
+    logs = "".join(stage.log() for stage in stages)
+    expect(kafka_password not in logs and STORE_PASSWORD not in logs, "no password in a log")
+    return Result("TLS and passwords, with no admin right; wrong passwords refused", tally)

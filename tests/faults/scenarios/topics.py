@@ -1,0 +1,107 @@
+"""Someone else looks after the topics, and gets it wrong."""
+
+import shlex
+
+from rig.checks import expect, wait_until
+from rig.ledger import Tally
+from rig.pipeline import PARTITIONS, WORKER_STAGES, Pipeline
+from rig.scenario import Result, Rig
+
+HANDLED, WAITING = 120, 30
+
+
+def configure(rig: Rig, topic: str, settings: str) -> None:
+    name = rig.pipeline.name_of(topic)
+    rig.cluster.tool("ConfigCommand", "--alter", "--topic", name, "--add-config", settings)
+
+
+def create_as_printed(rig: Rig, topic: str) -> None:
+    name = rig.pipeline.name_of(topic)
+    (line,) = (line for line in rig.pipeline.command("migrate", "--print").splitlines() if f"--topic {name} " in line)
+    words = shlex.split(line)
+    rig.cluster.tool("TopicCommand", *words[words.index("--create") :])
+
+
+def refusal(pipeline: Pipeline, role: str) -> str:
+    """What a stage says as it refuses to start."""
+    process = pipeline.launch(role)
+    wait_until(lambda: not process.is_running() or process.answers("/readyz"), f"the {role} to refuse to start")
+    expect(process.has_failed(), f"the {role} to refuse to start")
+    return process.log()
+
+
+def unfit_topics(rig: Rig) -> Result:
+    pipeline = rig.point_at(rig.cluster)
+    expect("hookmill migrate" in refusal(pipeline, "gateway"), "a refusal that says to migrate")
+    pipeline.command("migrate")
+    pipeline.command("migrate", "--check")
+
+    wrong = {
+        "deliveries": ["retention.ms=604800000", "max.message.bytes=1048588"],
+        "events": ["min.insync.replicas=1", "retention.bytes=1073741824", "unclean.leader.election.enable=true"],
+    }
+    for topic, settings in wrong.items():
+        configure(rig, topic, ",".join(settings))
+    rig.cluster.tool(
+        "TopicCommand", "--alter", "--topic", pipeline.name_of("outcomes"), f"--partitions={PARTITIONS + 1}"
+    )
+
+    faults = [f"{pipeline.name_of(topic)} has {setting}" for topic in wrong for setting in wrong[topic]]
+    faults.append(f"{pipeline.name_of('outcomes')} has {PARTITIONS + 1} partitions")
+    check = pipeline.attempt("migrate", "--check")
+    expect(check.returncode == 1, "`migrate --check` to fail")
+    for said in [check.stdout + check.stderr, *(refusal(pipeline, role) for role in ("gateway", *WORKER_STAGES))]:
+        for words in [*faults, "--add-config retention.ms=-1"]:
+            expect(words in said, f"'{words}' in:\n{said}")
+    return Result(f"every stage refused, naming all {len(faults)} faults")
+
+
+def leave_some_waiting(pipeline: Pipeline) -> None:
+    """Ends with nothing running, HANDLED deliveries stored and WAITING more in the topic."""
+    gateway, *workers = pipeline.start("gateway", *WORKER_STAGES)
+    pipeline.send(gateway, HANDLED)
+    expect(pipeline.tally(gateway).is_exact, "an exact count before the fault")
+    for worker in workers:
+        worker.terminate()
+    pipeline.send(gateway, WAITING)
+    gateway.terminate()
+
+
+def expect_only_the_waiting_lost(tally: Tally) -> None:
+    expect((tally.lost, tally.doubled, tally.stats_off) == (WAITING, 0, WAITING), f"just {WAITING} lost, not {tally}")
+
+
+def lost_to_retention(rig: Rig) -> Result:
+    pipeline = rig.on_cluster()
+    leave_some_waiting(pipeline)
+
+    def removed() -> int:
+        starts = rig.cluster.tool("GetOffsetShell", "--topic", pipeline.name_of("deliveries"), "--time", "earliest")
+        return sum(int(line.rpartition(":")[2]) for line in starts.split())
+
+    configure(rig, "deliveries", "retention.ms=1")
+    wait_until(lambda: removed() == HANDLED + WAITING, "retention to empty the topic")
+    configure(rig, "deliveries", "retention.ms=-1")
+
+    gateway, converter, _ = pipeline.start("gateway", *WORKER_STAGES)
+    pipeline.send(gateway, HANDLED)
+    expect_only_the_waiting_lost(pipeline.tally(gateway))
+    reported = converter.metric("hookmill_records_lost_total")
+    expect(reported == WAITING, f"hookmill_records_lost_total to be {WAITING}, not {reported}")
+    expect("ERROR" in converter.log() and "records were lost" in converter.log(), "an error in the converter's log")
+    return Result(f"all {WAITING} removed deliveries were logged and counted; later ones are exact")
+
+
+def recreated_topic(rig: Rig) -> Result:
+    pipeline = rig.on_cluster()
+    leave_some_waiting(pipeline)
+    rig.cluster.tool("TopicCommand", "--delete", "--topic", pipeline.name_of("deliveries"))
+    create_as_printed(rig, "deliveries")
+
+    said = refusal(pipeline, "converter")
+    expect("recreated" in said and "--accept-loss" in said, f"a refusal with the cause and the way on, not:\n{said}")
+    pipeline.command("migrate", "--accept-loss")
+    gateway, *_ = pipeline.start("gateway", *WORKER_STAGES)
+    pipeline.send(gateway, HANDLED)
+    expect_only_the_waiting_lost(pipeline.tally(gateway))
+    return Result("refused until the loss was accepted; later deliveries are exact")
