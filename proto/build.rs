@@ -1,0 +1,5 @@
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=hookmill.proto");
+    prost_build::Config::new().bytes(["."]).compile_fds(protox::compile(["hookmill.proto"], ["."])?)?;
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! The two looks at JSON text that serde_json does not offer for raw values.
+
+use memchr::{memchr2, memchr2_iter};
+
+/// The length of the string that `json` starts with, quotes included.
+pub fn string_length(json: &[u8]) -> usize {
+    let mut at = 1;
+    while let Some(found) = json.get(at..).and_then(|rest| memchr2(b'"', b'\\', rest)) {
+        at += found;
+        if json[at] == b'"' {
+            return at + 1;
+        }
+        at += 2;
+    }
+    json.len()
+}
+
+pub fn nests_deeper_than(json: &[u8], limit: usize) -> bool {
+    if memchr2_iter(b'[', b'{', json).nth(limit).is_none() {
+        return false;
+    }
+    let (mut at, mut depth) = (0, 0_usize);
+    while let Some(byte) = json.get(at) {
+        match byte {
+            b'"' => at += string_length(&json[at..]) - 1,
+            b'[' | b'{' if depth == limit => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        at += 1;
+    }
+    false
+}
+
+/// Valid JSON has line breaks only between its tokens. Text that has any loses all its spacing.
+pub fn write_on_one_line(json: &[u8], out: &mut Vec<u8>) {
+    if memchr2(b'\n', b'\r', json).is_none() {
+        return out.extend_from_slice(json);
+    }
+    let mut rest = json;
+    while let Some(first) = rest.first() {
+        let (token, after) = rest.split_at(if *first == b'"' { string_length(rest) } else { 1 });
+        if !first.is_ascii_whitespace() {
+            out.extend_from_slice(token);
+        }
+        rest = after;
+    }
+}
