@@ -1,0 +1,38 @@
+//! What a back end must do. `Queue` documents each call.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::{Group, Membership, Outgoing, Pace, Position, Result, Run, Topic};
+
+/// A batch ends at either limit, so a worker's memory does not grow with its backlog.
+pub const MAX_BATCH_RECORDS: usize = 16_384;
+pub const MAX_BATCH_BYTES: usize = 6 << 20;
+
+#[async_trait]
+pub trait Backend: Send + Sync {
+    async fn publish(&self, records: Vec<Outgoing>, pace: Pace) -> Result<()>;
+    async fn check_publishing(&self) -> Result<()>;
+    async fn subscribe(&self, group: Group, membership: Arc<Membership>) -> Result<Box<dyn Subscription>>;
+    /// Reads each partition that has a start.
+    async fn read(&self, topic: Topic, starts: Vec<Option<i64>>) -> Result<Box<dyn Subscription>>;
+    async fn offsets(&self, topics: &[Topic], position: Position) -> Result<Vec<i64>>;
+    /// 0 where the group has committed nothing.
+    async fn committed(&self, group: Group) -> Result<Vec<i64>>;
+    async fn workers(&self, group: Group) -> Result<usize>;
+    async fn trim(&self, topics: &[Topic], before: Vec<i64>) -> Result<()>;
+}
+
+#[async_trait]
+pub trait Subscription: Send {
+    /// Waits for records. Cancelling the call loses none. It rides out an outage, so an error is final.
+    async fn next_batch(&mut self) -> Result<Vec<Run>>;
+
+    /// Marks every batch returned so far as handled. A commit that fails is made up for later, or the records are
+    /// read again.
+    async fn commit(&mut self);
+
+    /// Hands the partitions over to the other workers at once.
+    async fn close(self: Box<Self>);
+}

@@ -1,0 +1,125 @@
+//! Group commit: whatever arrives during one fsync shares the next.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use rusqlite::{Connection, TransactionBehavior};
+use tokio::sync::{oneshot, watch};
+
+use super::log;
+use crate::{Outgoing, QueueError, Result, Topic};
+
+/// How soon commits that could not be written are tried again.
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+
+pub enum Job {
+    Append(Vec<Outgoing>),
+    Trim(Topic, i64),
+}
+
+enum Message {
+    Job(Job, oneshot::Sender<Result<()>>),
+    Commit(Vec<(Topic, i64)>),
+}
+
+#[derive(Clone)]
+pub struct Writer {
+    messages: mpsc::Sender<Message>,
+    appended: watch::Sender<()>,
+    failing: Arc<AtomicBool>,
+}
+
+impl Writer {
+    pub fn start(connection: Connection) -> Self {
+        let (messages, inbox) = mpsc::channel();
+        let writer = Self { messages, appended: watch::Sender::new(()), failing: Arc::default() };
+        let (appended, failing) = (writer.appended.clone(), writer.failing.clone());
+        std::thread::spawn(move || write_until_closed(connection, &inbox, &appended, &failing));
+        writer
+    }
+
+    pub async fn run(&self, job: Job) -> Result<()> {
+        let (reply, answer) = oneshot::channel();
+        drop(self.messages.send(Message::Job(job, reply)));
+        answer.await.map_err(|_| QueueError::Unavailable("the queue's writer has stopped".into()))?
+    }
+
+    /// Needs no answer: an offset that is lost only makes a worker read records again.
+    pub fn commit(&self, offsets: Vec<(Topic, i64)>) {
+        drop(self.messages.send(Message::Commit(offsets)));
+    }
+
+    pub fn appended(&self) -> watch::Receiver<()> {
+        self.appended.subscribe()
+    }
+
+    /// After a failure it tries a write of its own, since senders stay away from a gateway that is not ready.
+    pub async fn health(&self) -> Result<()> {
+        if self.failing.load(Ordering::Relaxed) { self.run(Job::Trim(Topic::Deliveries, 0)).await } else { Ok(()) }
+    }
+}
+
+fn write_until_closed(
+    mut connection: Connection,
+    inbox: &mpsc::Receiver<Message>,
+    appended: &watch::Sender<()>,
+    failing: &AtomicBool,
+) {
+    let mut commits = std::collections::BTreeMap::new();
+    loop {
+        let first = match inbox.recv_timeout(if commits.is_empty() { Duration::MAX } else { RETRY_INTERVAL }) {
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            received => received.ok(),
+        };
+        let (mut jobs, mut replies) = (Vec::new(), Vec::new());
+        for message in first.into_iter().chain(inbox.try_iter()) {
+            match message {
+                Message::Commit(offsets) => commits.extend(offsets),
+                Message::Job(job, reply) => {
+                    jobs.push(job);
+                    replies.push(reply);
+                }
+            }
+        }
+        let written = write(&mut connection, &jobs, &commits).map_err(QueueError::from);
+        failing.store(written.is_err(), Ordering::Relaxed);
+        if written.is_ok() {
+            commits.clear();
+        }
+        for reply in replies {
+            drop(reply.send(written.clone()));
+        }
+        if !jobs.is_empty() {
+            appended.send_replace(());
+        }
+    }
+}
+
+fn write(
+    connection: &mut Connection,
+    jobs: &[Job],
+    commits: &std::collections::BTreeMap<Topic, i64>,
+) -> rusqlite::Result<()> {
+    // Records are acknowledged once this returns, so they need the fsync. Commits alone do not.
+    connection.pragma_update(None, "synchronous", if jobs.is_empty() { "NORMAL" } else { "FULL" })?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let mut appends = Vec::new();
+    for job in jobs {
+        match job {
+            Job::Append(records) => appends.extend(records),
+            Job::Trim(topic, before) => log::trim(&transaction, *topic, *before)?,
+        }
+    }
+    for topic in Topic::ALL {
+        log::append(
+            &transaction,
+            topic,
+            appends.iter().filter(|record| record.topic == topic).map(|record| &record.payload),
+        )?;
+    }
+    for (topic, offset) in commits {
+        log::commit(&transaction, *topic, *offset)?;
+    }
+    transaction.commit()
+}

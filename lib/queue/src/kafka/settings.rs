@@ -1,0 +1,172 @@
+//! The settings of Kafka's clients: Hookmill's own, and those that an operator may add.
+
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+
+use crate::{Group, Pace, QueueError, Result, Topic};
+
+/// What the promises rest on, with the reason. An operator's file may only repeat these.
+const FIXED: [(&str, &[&str], &str); 7] = [
+    ("enable.idempotence", &["true"], "a retry could double or reorder records"),
+    ("acks", &["all", "-1"], "an acknowledged delivery could be lost with one broker"),
+    ("allow.auto.create.topics", &["false"], "a missing topic would come back with the broker's defaults"),
+    ("delivery.report.only.error", &["false"], "no publish would ever be acknowledged"),
+    ("enable.auto.commit", &["false"], "a crash would lose records that were read but not handled"),
+    ("enable.auto.offset.store", &["false"], "a crash would lose records that were read but not handled"),
+    ("auto.offset.reset", &["earliest"], "waiting records could be skipped"),
+];
+
+/// What Hookmill sets differently for each client, or must be left unset.
+const RESERVED: [(&str, &str); 7] = [
+    ("bootstrap.servers", "--kafka sets it"),
+    ("group.id", "--namespace sets it"),
+    ("group.instance.id", "all workers would share it and fence one another"),
+    ("transactional.id", "Hookmill uses no transactions"),
+    ("message.max.bytes", "--max-body sets it"),
+    ("receive.message.max.bytes", "a large record could block its partition"),
+    ("enable.partition.eof", "Hookmill sets it"),
+];
+
+const ALIASES: [(&str, &str); 3] = [
+    ("request.required.acks", "acks"),
+    ("auto.commit.enable", "enable.auto.commit"),
+    ("metadata.broker.list", "bootstrap.servers"),
+];
+
+/// Above any record that a broker takes by default, so that no client's own limit blocks one that was accepted.
+const MAX_MESSAGE_BYTES: &str = "1000000000";
+
+#[derive(Clone)]
+pub struct KafkaSettings {
+    brokers: String,
+    namespace: String,
+    properties: Vec<(String, String)>,
+}
+
+impl KafkaSettings {
+    /// `properties` is the text of a file of `name=value` lines.
+    pub fn new(brokers: &[String], namespace: &str, properties: &str) -> Result<Self> {
+        let lines = properties.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+        let properties = lines
+            .filter(|(line, _)| !line.is_empty() && !line.starts_with(['#', '!']))
+            .map(|(line, number)| {
+                property(line).map_err(|problem| QueueError::Unfit(format!("line {number}: {problem}")))
+            })
+            .collect::<Result<_>>()?;
+        Ok(Self { brokers: brokers.join(","), namespace: namespace.to_owned(), properties })
+    }
+
+    pub(crate) fn topic_name(&self, topic: Topic) -> String {
+        format!("{}.{}", self.namespace, topic.name())
+    }
+
+    pub(crate) fn group_name(&self, group: Group) -> String {
+        format!("{}.{}", self.namespace, group.name())
+    }
+
+    pub(crate) fn client(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.brokers).set("client.id", "hookmill");
+        // The library's 10 s would delay recovery from an outage.
+        config.set("reconnect.backoff.max.ms", "1000").set("socket.keepalive.enable", "true");
+        for (name, value) in defaults {
+            config.set(*name, *value);
+        }
+        for (name, values, _) in FIXED {
+            config.set(name, values[0]);
+        }
+        config.extend(self.properties.iter().cloned());
+        config
+    }
+
+    pub(crate) fn producer(&self, pace: Pace) -> ClientConfig {
+        let shared = [("message.max.bytes", MAX_MESSAGE_BYTES), ("compression.type", "lz4"), ("batch.size", "500000")];
+        let own: &[_] = match pace {
+            // With one request in flight and no lingering, a lone record leaves at once, and under load whatever
+            // arrives during one round trip shares the next.
+            Pace::Prompt => &[("linger.ms", "0"), ("max.in.flight", "1"), ("message.timeout.ms", "5000")],
+            Pace::Bulk => &[("linger.ms", "1"), ("message.timeout.ms", "30000")],
+        };
+        self.client(&[&shared, own].concat())
+    }
+
+    pub(crate) fn consumer(&self, group: Group) -> ClientConfig {
+        // Converters keep their partitions while others join. The sink's three topics differ in weight, and only
+        // round robin shares out each of them evenly.
+        let strategy = if group == Group::Converter { "cooperative-sticky" } else { "roundrobin" };
+        let mut config = self.client(&[
+            ("group.id", &self.group_name(group)),
+            ("receive.message.max.bytes", MAX_MESSAGE_BYTES),
+            ("check.crcs", "true"),
+            ("isolation.level", "read_uncommitted"),
+            // These bound a worker's memory. A larger record is fetched all the same.
+            ("queued.max.messages.kbytes", "4096"),
+            ("fetch.max.bytes", "1048576"),
+            ("max.partition.fetch.bytes", "524288"),
+            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.wait.max.ms", "100"),
+            ("fetch.error.backoff.ms", "100"),
+        ]);
+        // With the newer protocol, the brokers decide these.
+        if config.get("group.protocol") != Some("consumer") {
+            let classic = [
+                ("group.protocol", "classic"),
+                ("partition.assignment.strategy", strategy),
+                // How long a killed worker's partitions stand still.
+                ("session.timeout.ms", "7000"),
+                ("heartbeat.interval.ms", "500"),
+            ];
+            for (name, value) in classic {
+                if config.get(name).is_none() {
+                    config.set(name, value);
+                }
+            }
+        }
+        config
+    }
+}
+
+/// No message repeats a value, since one may be a password.
+fn property(line: &str) -> std::result::Result<(String, String), String> {
+    let (name, value) =
+        line.split_once('=').map(|(name, value)| (name.trim(), value.trim())).ok_or("expected name=value")?;
+    let plain = name.strip_prefix("topic.").filter(|plain| !plain.starts_with("metadata.")).unwrap_or(name);
+    let plain = ALIASES.iter().find(|(alias, _)| *alias == plain).map_or(plain, |(_, plain)| plain);
+    if let Some((_, why)) = RESERVED.iter().find(|(reserved, _)| *reserved == plain) {
+        return Err(format!("remove {name}: {why}"));
+    }
+    if let Some((_, values, harm)) =
+        FIXED.iter().find(|(fixed, values, _)| *fixed == plain && !values.contains(&&*value.to_lowercase()))
+    {
+        return Err(format!("{name} must stay {}, or {harm}", values[0]));
+    }
+    match ClientConfig::new().set(name, value).create_native_config() {
+        Err(KafkaError::ClientConfig(_, description, ..)) => Err(description),
+        _ => Ok((name.to_owned(), value.to_owned())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(properties: &str) -> Result<KafkaSettings> {
+        KafkaSettings::new(&["127.0.0.1:1".into()], "test", properties)
+    }
+
+    #[test]
+    fn a_file_from_windows_reads_like_a_clean_one() {
+        let read = settings("\u{feff}# login\r\nsasl.password = a=b\r\n\r\nacks=ALL\r\n").unwrap();
+        assert_eq!(read.producer(Pace::Prompt).get("sasl.password"), Some("a=b"));
+    }
+
+    #[test]
+    fn what_weakens_a_promise_is_refused_under_any_of_its_names() {
+        for line in
+            ["acks=1", "request.required.acks=0", "topic.acks=1", "enable.auto.commit=true", "group.id=x", "no.such=1"]
+        {
+            let refusal = settings(&format!("\n{line}")).err().unwrap().to_string();
+            assert!(refusal.starts_with("line 2: ") && refusal.contains(line.split('=').next().unwrap()), "{refusal}");
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The topics and the groups that read them.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Topic {
+    Deliveries,
+    Events,
+    Outcomes,
+    DeadLetters,
+}
+
+impl Topic {
+    pub const ALL: [Self; 4] = [Self::Deliveries, Self::Events, Self::Outcomes, Self::DeadLetters];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Deliveries => "deliveries",
+            Self::Events => "events",
+            Self::Outcomes => "outcomes",
+            Self::DeadLetters => "dead-letters",
+        }
+    }
+
+    /// The largest record when bodies take up to `max_body_bytes`, with room for headers and framing.
+    pub fn max_record_bytes(self, max_body_bytes: usize) -> usize {
+        const ROOM: usize = 1 << 20;
+        match self {
+            Self::Deliveries => max_body_bytes + ROOM,
+            Self::Events | Self::Outcomes | Self::DeadLetters => {
+                hookmill_proto::max_derived_bytes(max_body_bytes) + ROOM
+            }
+        }
+    }
+}
+
+/// The workers of one stage. Each topic is read by exactly one group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Group {
+    Converter,
+    Sink,
+}
+
+impl Group {
+    /// In the order that a delivery passes them.
+    pub const ALL: [Self; 2] = [Self::Converter, Self::Sink];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Converter => "converter",
+            Self::Sink => "sink",
+        }
+    }
+
+    pub fn topics(self) -> &'static [Topic] {
+        match self {
+            Self::Converter => &[Topic::Deliveries],
+            Self::Sink => &[Topic::Events, Topic::Outcomes, Topic::DeadLetters],
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Packing rows into few CQL requests. A row in a batch costs the server a third of one sent alone.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::{Change, PartitionChanges};
+
+/// Far below the size of one write that either server refuses.
+const MAX_BATCH_BYTES: usize = 512 * 1024;
+const MAX_BATCH_ROWS: usize = 500;
+
+/// Cassandra warns of a batch over several partitions once it has more than 10 of them or 5 KiB.
+const MAX_MIXED_PARTITIONS: usize = 10;
+const MAX_MIXED_BYTES: usize = 4600;
+
+/// What a server counts for a row beside its key and value.
+const ROW_OVERHEAD_BYTES: usize = 48;
+
+pub type Batch<'a> = Vec<(&'a PartitionChanges, &'a Change)>;
+
+fn size(change: &Change) -> usize {
+    ROW_OVERHEAD_BYTES
+        + match change {
+            Change::Put(row) => row.key.len() + row.value.len(),
+            Change::Remove(key, _) => key.len(),
+            Change::RemoveRange(range, _) => range.from.len() + range.until.len(),
+        }
+}
+
+/// A partition with much to write gets batches of its own. The others share one with partitions of the same `owner`,
+/// so that a request still goes straight to the server that holds all of its rows.
+pub fn pack<'a, Owner: Hash + Eq>(
+    partitions: &'a [PartitionChanges],
+    mut owner: impl FnMut(&PartitionChanges) -> Owner,
+) -> Vec<Batch<'a>> {
+    let mut batches = Vec::new();
+    let mut mixed: HashMap<Owner, (Batch<'a>, usize, usize)> = HashMap::default();
+    for partition in partitions {
+        let rows = partition.changes.iter().map(|change| (partition, change));
+        let bytes: usize = partition.changes.iter().map(size).sum();
+        if bytes > MAX_MIXED_BYTES / 2 {
+            let (mut batch, mut batch_bytes) = (Vec::new(), 0);
+            for row in rows {
+                if !batch.is_empty() && (batch_bytes + size(row.1) > MAX_BATCH_BYTES || batch.len() == MAX_BATCH_ROWS) {
+                    batches.push(std::mem::take(&mut batch));
+                    batch_bytes = 0;
+                }
+                batch_bytes += size(row.1);
+                batch.push(row);
+            }
+            batches.push(batch);
+        } else {
+            let (batch, batch_bytes, count) = mixed.entry(owner(partition)).or_default();
+            if *batch_bytes + bytes > MAX_MIXED_BYTES || *count == MAX_MIXED_PARTITIONS {
+                batches.push(std::mem::take(batch));
+                (*batch_bytes, *count) = (0, 0);
+            }
+            batch.extend(rows);
+            *batch_bytes += bytes;
+            *count += 1;
+        }
+    }
+    batches.extend(mixed.into_values().map(|(batch, ..)| batch));
+    batches
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Stamp;
+    use crate::backend::Row;
+    use crate::table::Table;
+
+    fn partition(name: usize, rows: usize, value_bytes: usize) -> PartitionChanges {
+        let row = Row { key: "k".into(), value: vec![0; value_bytes].into(), stamp: Stamp(1) };
+        PartitionChanges { table: Table::Events, part: name.to_string(), changes: vec![Change::Put(row); rows] }
+    }
+
+    #[test]
+    fn every_row_is_sent_once_within_the_servers_limits() {
+        let partitions: Vec<_> = (0..300).map(|name| partition(name, 1 + name % 7 * name, name % 5 * 700)).collect();
+        let batches = pack(&partitions, |partition| partition.part.len());
+        assert_eq!(batches.concat().len(), partitions.iter().map(|partition| partition.changes.len()).sum::<usize>());
+        for batch in batches {
+            let bytes: usize = batch.iter().map(|(_, change)| size(change)).sum();
+            let parts = batch.chunk_by(|a, b| a.0.part == b.0.part).count();
+            assert!(bytes <= if parts == 1 { MAX_BATCH_BYTES } else { MAX_MIXED_BYTES });
+            assert!(parts <= MAX_MIXED_PARTITIONS);
+            assert!(batch.iter().all(|(partition, _)| partition.part.len() == batch[0].0.part.len()));
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Events by time, and the index of each entity's events.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use hookmill_proto::{EntityHash, Millis, Place};
+
+use crate::backend::{KeyRange, Row};
+use crate::part::{Bucket, Part, Series, from_sortable};
+use crate::scan::Scan;
+use crate::table::Table;
+use crate::timeline::{Listing, TimelineScan, numbers};
+use crate::{Changes, Result, Scope, Stamp, Store};
+
+/// Bounds the index partition of an entity that is always busy.
+fn year_of(time: Millis) -> i64 {
+    time.div_euclid(365 * 24 * 3_600_000)
+}
+
+fn bucket_of(scope: Scope, place: Place, shards: u16) -> Bucket {
+    Bucket {
+        scope,
+        series: Series::Events,
+        number: Series::Events.bucket_of(place.time()),
+        shard: place.identity().slot(shards),
+    }
+}
+
+pub(crate) fn index_of(scope: Scope, place: Place) -> Part {
+    Part::Entity(scope, year_of(place.time()), place.entity())
+}
+
+impl Changes {
+    pub fn put_event(&mut self, scope: Scope, place: Place, json: Bytes, stamp: Stamp) {
+        let bucket = bucket_of(scope, place, self.shards);
+        self.put(Table::Events, Part::Bucket(bucket), place.as_bytes(), json, stamp);
+        self.put(Table::Entities, index_of(scope, place), place.as_bytes(), Bytes::new(), stamp);
+        self.list(bucket, stamp.received_at());
+        self.listings.insert(Listing::Year(scope, year_of(place.time())));
+    }
+
+    /// Leaves an empty row. A tombstone would be purged in time, and a late retry would then revive the event.
+    pub fn blank_event(&mut self, scope: Scope, place: Place, stamp: Stamp) {
+        let bucket = bucket_of(scope, place, self.shards);
+        self.put(Table::Events, Part::Bucket(bucket), place.as_bytes(), Bytes::new(), stamp);
+        self.remove_chunks(Table::Events, Part::Bucket(bucket), place.as_bytes(), stamp);
+        self.remove(Table::Entities, index_of(scope, place), place.as_bytes(), stamp);
+        self.list(bucket, stamp.received_at());
+    }
+}
+
+/// An event's row. `Store::event_json` gives its content, which may need more reads.
+#[derive(Clone, Debug)]
+pub struct EventRow {
+    pub place: Place,
+    scope: Scope,
+    row: Row,
+}
+
+impl EventRow {
+    fn new(scope: Scope, row: Row) -> Option<Self> {
+        Some(Self { place: Place::from_bytes(&row.key)?, scope, row })
+    }
+
+    pub fn received_at(&self) -> Millis {
+        self.row.stamp.received_at()
+    }
+
+    /// The event was deleted, or replaced by one in another place.
+    pub fn is_blank(&self) -> bool {
+        self.row.value.is_empty()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct EventRange {
+    pub times: Range<Millis>,
+    /// Narrows the scan to about this entity's events.
+    pub entity: Option<EntityHash>,
+    /// Start past this place.
+    pub after: Option<Place>,
+    pub reversed: bool,
+    /// How many events the caller expects to need.
+    pub wanted: usize,
+}
+
+pub struct EventScan {
+    store: Store,
+    scope: Scope,
+    route: Route,
+}
+
+enum Route {
+    ByTime(Box<TimelineScan>),
+    ByEntity(Scan),
+}
+
+impl EventScan {
+    /// The next rows in order, perhaps none yet; None at the end.
+    pub async fn round(&mut self) -> Result<Option<Vec<EventRow>>> {
+        let scope = self.scope;
+        Ok(match &mut self.route {
+            Route::ByTime(scan) => {
+                scan.round().await?.map(|rows| rows.into_iter().filter_map(|row| EventRow::new(scope, row)).collect())
+            }
+            Route::ByEntity(index) => match index.round().await? {
+                Some(entries) => {
+                    let places: Vec<_> =
+                        entries.iter().filter_map(|entry| Some((scope, Place::from_bytes(&entry.key)?))).collect();
+                    Some(self.store.events_at(&places).await?.into_iter().flatten().collect())
+                }
+                None => None,
+            },
+        })
+    }
+}
+
+impl Store {
+    pub async fn events_at(&self, places: &[(Scope, Place)]) -> Result<Vec<Option<EventRow>>> {
+        let shards = self.layout.shards;
+        let keys = places
+            .iter()
+            .map(|(scope, place)| (Part::Bucket(bucket_of(*scope, *place, shards)), &place.as_bytes()[..]));
+        let rows = self.rows(Table::Events, keys).await?;
+        Ok(rows.into_iter().zip(places).map(|(row, (scope, _))| EventRow::new(*scope, row?)).collect())
+    }
+
+    /// Whether the index of its entity has each place.
+    pub async fn are_indexed(&self, places: &[(Scope, Place)]) -> Result<Vec<bool>> {
+        let keys = places.iter().map(|(scope, place)| (index_of(*scope, *place), &place.as_bytes()[..]));
+        Ok(self.rows(Table::Entities, keys).await?.iter().map(Option::is_some).collect())
+    }
+
+    pub async fn event_json(&self, event: EventRow) -> Result<Bytes> {
+        self.whole(Table::Events, Part::Bucket(bucket_of(event.scope, event.place, self.layout.shards)), event.row)
+            .await
+    }
+
+    pub async fn scan_events(&self, scope: Scope, range: EventRange) -> Result<EventScan> {
+        let EventRange { mut times, entity, after, reversed, wanted } = range;
+        let mut keys = KeyRange::new(Place::first_at(times.start).as_bytes(), Place::first_at(times.end).as_bytes());
+        if let Some(after) = after {
+            keys = keys.past(after.as_bytes(), reversed);
+            times = if reversed {
+                times.start..times.end.min(after.time())
+            } else {
+                times.start.max(after.time())..times.end
+            };
+        }
+        let route = match entity {
+            None => {
+                Route::ByTime(Box::new(TimelineScan::new(self, scope, Series::Events, times, keys, reversed, wanted)))
+            }
+            Some(entity) => {
+                let listed = numbers(year_of(times.start), year_of(times.end));
+                let mut years = self.scan_partition(Table::Buckets, Part::Years(scope), listed).all().await?;
+                if reversed {
+                    years.reverse();
+                }
+                let mut index = Scan::new(self, Table::Entities, keys, reversed, wanted).in_short_pages();
+                for year in years {
+                    index.push_step([Part::Entity(scope, from_sortable(&year.key), entity)]);
+                }
+                Route::ByEntity(index)
+            }
+        };
+        Ok(EventScan { store: self.clone(), scope, route })
+    }
+}

@@ -1,0 +1,79 @@
+//! Values too large for one row. The row holds `#split HASH COUNT`, and the pieces are in `chunks`.
+//!
+//! No JSON text or protobuf message starts with `#`.
+
+use bytes::{Bytes, BytesMut};
+
+use crate::backend::{Change, KeyRange, Row};
+use crate::part::Part;
+use crate::table::Table;
+use crate::{Changes, Result, Stamp, Store, StoreError};
+
+const CHUNK_BYTES: usize = 256 * 1024;
+const CHUNKS_PER_READ: u32 = 16;
+const POINTER: &str = "#split ";
+
+/// Shared by every version of a row's value.
+fn prefix(table: Table, key: &[u8]) -> Vec<u8> {
+    [table.name().as_bytes(), b"/", key, b"/"].concat()
+}
+
+/// With the hash in the key, two copies that differ cannot mix their pieces.
+fn chunk_key(table: Table, key: &[u8], hash: &str, number: u32) -> Bytes {
+    [&prefix(table, key), hash.as_bytes(), &number.to_be_bytes()].concat().into()
+}
+
+pub(crate) fn is_split(row: &Row) -> bool {
+    row.value.starts_with(POINTER.as_bytes())
+}
+
+impl Changes {
+    pub(crate) fn split_if_large(&mut self, table: Table, part: Part, row: Row) -> Row {
+        if row.value.len() <= CHUNK_BYTES {
+            return row;
+        }
+        let hash = &blake3::hash(&row.value).to_hex()[..16];
+        let mut count = 0;
+        for piece in row.value.chunks(CHUNK_BYTES) {
+            let chunk = Row { key: chunk_key(table, &row.key, hash, count), value: row.value.slice_ref(piece), ..row };
+            self.push(Table::Chunks, part, Change::Put(chunk));
+            count += 1;
+        }
+        Row { value: format!("{POINTER}{hash} {count}").into(), ..row }
+    }
+
+    /// Removes the pieces of every version of a row up to `stamp`.
+    pub(crate) fn remove_chunks(&mut self, table: Table, part: Part, key: &[u8], stamp: Stamp) {
+        self.push(Table::Chunks, part, Change::RemoveRange(KeyRange::starting_with(&prefix(table, key)), stamp));
+    }
+
+    /// Removes a row that was read, unless it has been written again since.
+    pub(crate) fn remove_row(&mut self, table: Table, part: Part, row: &Row) {
+        self.remove(table, part, &row.key, row.stamp);
+        if is_split(row) {
+            self.remove_chunks(table, part, &row.key, row.stamp);
+        }
+    }
+}
+
+impl Store {
+    /// A row's value, put together again if it was split.
+    pub(crate) async fn whole(&self, table: Table, part: Part, row: Row) -> Result<Bytes> {
+        let Some(pointer) = row.value.strip_prefix(POINTER.as_bytes()) else { return Ok(row.value) };
+        let parsed = || {
+            let (hash, count) = str::from_utf8(pointer).ok()?.split_once(' ')?;
+            Some((hash, count.parse::<u32>().ok()?))
+        };
+        let (hash, count) = parsed().ok_or(StoreError::Corrupt("a pointer to a large value"))?;
+        let mut value = BytesMut::with_capacity(count as usize * CHUNK_BYTES);
+        for first in (0..count).step_by(CHUNKS_PER_READ as usize) {
+            let numbers = first..count.min(first + CHUNKS_PER_READ);
+            let keys = numbers.map(|number| (part.to_string(), chunk_key(table, &row.key, hash, number))).collect();
+            for chunk in self.backend.get(Table::Chunks, keys).await? {
+                let missing = || StoreError::Unavailable("a piece of a large value is missing".into());
+                value.extend_from_slice(&chunk.ok_or_else(missing)?.value);
+            }
+        }
+        Ok(value.freeze())
+    }
+}

@@ -1,0 +1,131 @@
+//! Reading many partitions as one sorted run of rows, a bounded page at a time.
+
+use std::collections::VecDeque;
+
+use crate::backend::{KeyRange, Row};
+use crate::part::Part;
+use crate::table::Table;
+use crate::{Result, Store};
+
+const MIN_ROWS_PER_REQUEST: usize = 4;
+const FIRST_PAGE_ROWS: usize = 256;
+const MAX_PAGE_ROWS: usize = 4096;
+const PAGE_BYTES: usize = 2 << 20;
+/// How many steps are read at once where each holds little.
+const MAX_STEPS_AHEAD: usize = 256;
+
+struct Source {
+    part: Part,
+    rows: VecDeque<Row>,
+    /// None once the partition has been read to its end.
+    rest: Option<KeyRange>,
+}
+
+/// A sequence of steps. The partitions of one step are merged by key; steps follow one another.
+pub struct Scan {
+    store: Store,
+    table: Table,
+    range: KeyRange,
+    reversed: bool,
+    steps: VecDeque<Vec<Source>>,
+    /// Both start small and grow, so that a short page costs little and a long read takes few requests.
+    page_rows: usize,
+    steps_ahead: usize,
+    max_page_rows: usize,
+}
+
+impl Scan {
+    /// `wanted` is how many rows the caller expects to need.
+    pub fn new(store: &Store, table: Table, range: KeyRange, reversed: bool, wanted: usize) -> Self {
+        let (page_rows, max_page_rows) = (wanted.clamp(1, FIRST_PAGE_ROWS), MAX_PAGE_ROWS);
+        Self {
+            store: store.clone(),
+            table,
+            range,
+            reversed,
+            steps: VecDeque::new(),
+            page_rows,
+            steps_ahead: 1,
+            max_page_rows,
+        }
+    }
+
+    /// Keeps pages short, for a caller that reads a long value for each row or holds many scans at once.
+    pub fn in_short_pages(self) -> Self {
+        Self { max_page_rows: FIRST_PAGE_ROWS, ..self }
+    }
+
+    pub fn push_step(&mut self, parts: impl IntoIterator<Item = Part>) {
+        let source = |part| Source { part, rows: VecDeque::new(), rest: Some(self.range.clone()) };
+        self.steps.push_back(parts.into_iter().map(source).collect());
+    }
+
+    /// Whether more steps could be read in the same round as those already pushed.
+    pub fn wants_steps(&self) -> bool {
+        self.steps.len() < self.steps_ahead
+    }
+
+    /// One round of reads, which may give no rows. None once every step pushed so far is finished.
+    pub async fn round(&mut self) -> Result<Option<Vec<Row>>> {
+        if self.steps.is_empty() || self.range.from >= self.range.until {
+            self.steps.clear();
+            return Ok(None);
+        }
+        self.fill().await?;
+        let (before, mut page) = (self.steps.len(), Vec::new());
+        while self.steps.front_mut().is_some_and(|step| merge(step, self.reversed, &mut page)) {
+            self.steps.pop_front();
+        }
+        let finished = before - self.steps.len();
+        self.steps_ahead = (finished * 8).clamp(1, MAX_STEPS_AHEAD.min(self.page_rows));
+        let row_bytes = page.iter().map(|row| row.value.len()).sum::<usize>() / page.len().max(1);
+        self.page_rows = (self.page_rows * 2).min(PAGE_BYTES / row_bytes.max(1)).clamp(1, self.max_page_rows);
+        Ok(Some(page))
+    }
+
+    pub async fn all(mut self) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        while let Some(page) = self.round().await? {
+            rows.extend(page);
+        }
+        Ok(rows)
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        let sources = self.steps.iter_mut().take(self.steps_ahead).flatten();
+        let mut empty: Vec<_> = sources.filter(|source| source.rows.is_empty() && source.rest.is_some()).collect();
+        let limit = (self.page_rows / empty.len().max(1)).max(MIN_ROWS_PER_REQUEST);
+        let ranges = empty.iter().filter_map(|source| Some((source.part.to_string(), source.rest.clone()?))).collect();
+        let found = self.store.backend.scan(self.table, ranges, self.reversed, limit).await?;
+        for (source, rows) in empty.iter_mut().zip(found) {
+            let last = rows.last().filter(|_| rows.len() == limit);
+            source.rest = last.map(|last| self.range.past(&last.key, self.reversed));
+            source.rows = rows.into();
+        }
+        Ok(())
+    }
+}
+
+/// Moves rows to `page` for as long as their order is certain, and tells whether the step is finished.
+fn merge(step: &mut Vec<Source>, reversed: bool, page: &mut Vec<Row>) -> bool {
+    loop {
+        step.retain(|source| !source.rows.is_empty() || source.rest.is_some());
+        if step.iter().any(|source| source.rows.is_empty()) {
+            return false;
+        }
+        let by_key = |a: &&mut Source, b: &&mut Source| a.rows[0].key.cmp(&b.rows[0].key);
+        let next = if reversed { step.iter_mut().max_by(by_key) } else { step.iter_mut().min_by(by_key) };
+        match next {
+            Some(source) => page.extend(source.rows.pop_front()),
+            None => return true,
+        }
+    }
+}
+
+impl Store {
+    pub(crate) fn scan_partition(&self, table: Table, part: Part, range: KeyRange) -> Scan {
+        let mut scan = Scan::new(self, table, range, false, usize::MAX);
+        scan.push_step([part]);
+        scan
+    }
+}
