@@ -1,0 +1,173 @@
+//! The records that a batch of deliveries gives, until they are published.
+
+use foldhash::{HashMap, HashSet};
+use hookmill_connectors::{Conversion, ConvertedEvent};
+use hookmill_proto::{
+    ConnectorError, Converted, DeadLetter, Delivery, Event, EventKind, FORMAT, Outcome, Outcomes, Purpose, Reason,
+    Repeat, max_derived_bytes,
+};
+use hookmill_queue::{Outgoing, Pace, Queue, Result, Run, Topic};
+use prost::Message;
+
+const MAX_UNPUBLISHED_BYTES: usize = 8 << 20;
+/// Within the room that the topic leaves beside one delivery's largest outcome.
+const MAX_OUTCOMES_BYTES: usize = 768 * 1024;
+/// How far back to look for an equal kind. A miss only costs a repeated entry.
+const KINDS_SEARCHED: usize = 32;
+
+pub struct Outbox {
+    queue: Queue,
+    repeats: bool,
+    records: Vec<Outgoing>,
+    bytes: usize,
+    partition: u16,
+    outcomes: Outcomes,
+    outcomes_bytes: usize,
+    partitions_with_outcomes: HashSet<u16>,
+    /// By connector and, for dead letters, reason. They reach the metrics once the batch has succeeded.
+    counts: HashMap<String, HashMap<Option<Reason>, u64>>,
+}
+
+impl Outbox {
+    pub fn new(queue: Queue, repeats: bool) -> Self {
+        Self {
+            queue,
+            repeats,
+            records: Vec::new(),
+            bytes: 0,
+            partition: 0,
+            outcomes: Outcomes::default(),
+            outcomes_bytes: 0,
+            partitions_with_outcomes: HashSet::default(),
+            counts: HashMap::default(),
+        }
+    }
+
+    pub fn start_run(&mut self, run: &Run) {
+        (self.partition, self.outcomes.first_offset) = (run.partition, run.first_offset());
+    }
+
+    /// A discard has no conversion.
+    pub fn add(&mut self, offset: i64, mut delivery: Delivery, conversion: Option<Conversion>) {
+        let Conversion { item_count, mut events, errors } =
+            conversion.unwrap_or(Conversion { item_count: 0, events: Vec::new(), errors: Vec::new() });
+        let known_kinds = self.outcomes.kinds.len();
+        let converted = |ConvertedEvent { item, event, .. }: &ConvertedEvent| Converted {
+            item: *item,
+            event_id: event.event_id.clone(),
+            kind: kind_of(event, &mut self.outcomes.kinds),
+        };
+        let mut outcome = Outcome {
+            receipt: delivery.receipt.clone(),
+            channel: delivery.channel.clone(),
+            connector: delivery.connector.clone(),
+            offset,
+            purpose: delivery.purpose,
+            item_count,
+            converted: events.iter().map(converted).collect(),
+            errors,
+            items: std::mem::take(&mut delivery.items),
+        };
+
+        // The dead letter holds both the body and the errors, and has to fit its topic too.
+        let bytes = outcome.encoded_len()
+            + self.outcomes.kinds[known_kinds..].iter().map(|kind| kind.encoded_len() + 4).sum::<usize>();
+        if bytes > max_derived_bytes(delivery.body.len()) - delivery.body.len() {
+            let message = format!(
+                "its {item_count} items are too many for a body of {} bytes: send smaller batches",
+                delivery.body.len()
+            );
+            (outcome.item_count, outcome.errors) = (0, vec![ConnectorError::new(Reason::TooLarge, "", message)]);
+            self.outcomes.kinds.truncate(known_kinds);
+            outcome.converted.clear();
+            events.clear();
+        }
+
+        self.count(&outcome);
+        for ConvertedEvent { id, mut event, .. } in events {
+            event.repeat = self.repeats.then(Repeat::default);
+            self.push(Outgoing::event(&event, id, self.queue.partitions()));
+        }
+        // After a replay the body is already stored.
+        if !outcome.errors.is_empty() && delivery.purpose() != Purpose::Replay {
+            let letter = DeadLetter { format: FORMAT, delivery: Some(delivery), errors: outcome.errors.clone() };
+            self.push(Outgoing::new(Topic::DeadLetters, self.partition, &letter));
+        }
+        self.outcomes.outcomes.push(outcome);
+        self.outcomes_bytes += bytes;
+    }
+
+    fn count(&mut self, outcome: &Outcome) {
+        let counts = match self.counts.get_mut(&outcome.connector) {
+            Some(counts) => counts,
+            None => self.counts.entry(outcome.connector.clone()).or_default(),
+        };
+        *counts.entry(None).or_default() += outcome.converted.len() as u64;
+        for error in &outcome.errors {
+            *counts.entry(Some(error.reason())).or_default() += 1;
+        }
+    }
+
+    fn push(&mut self, record: Outgoing) {
+        self.bytes += record.payload.len();
+        self.records.push(record);
+    }
+
+    pub async fn publish_if_full(&mut self, offset: i64) -> Result<()> {
+        if self.outcomes_bytes > MAX_OUTCOMES_BYTES {
+            self.end_run(offset).await?;
+        }
+        if self.bytes > MAX_UNPUBLISHED_BYTES { self.publish().await } else { Ok(()) }
+    }
+
+    /// Closes the record of outcomes at `last_offset`, and opens the next one after it.
+    pub async fn end_run(&mut self, last_offset: i64) -> Result<()> {
+        if last_offset < self.outcomes.first_offset {
+            return Ok(());
+        }
+        // A partition's outcomes go one record at a time, so that a failed one is never overtaken.
+        if self.partitions_with_outcomes.contains(&self.partition) {
+            self.publish().await?;
+        }
+        self.partitions_with_outcomes.insert(self.partition);
+        let outcomes =
+            std::mem::replace(&mut self.outcomes, Outcomes { first_offset: last_offset + 1, ..Outcomes::default() });
+        self.push(Outgoing::new(
+            Topic::Outcomes,
+            self.partition,
+            &Outcomes { format: FORMAT, last_offset, repeat: self.repeats, ..outcomes },
+        ));
+        self.outcomes_bytes = 0;
+        Ok(())
+    }
+
+    async fn publish(&mut self) -> Result<()> {
+        self.bytes = 0;
+        self.partitions_with_outcomes.clear();
+        self.queue.publish(std::mem::take(&mut self.records), Pace::Bulk).await
+    }
+
+    pub async fn finish(mut self) -> Result<()> {
+        self.publish().await?;
+        for (connector, counts) in self.counts {
+            for (reason, count) in counts {
+                let connector = connector.clone();
+                match reason {
+                    None => metrics::counter!("hookmill_events_converted_total", "connector" => connector),
+                    Some(reason) => metrics::counter!("hookmill_dead_letters_total", "connector" => connector, "reason" => reason.name()),
+                }
+                .increment(count);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn kind_of(event: &Event, kinds: &mut Vec<EventKind>) -> u32 {
+    let found =
+        kinds.iter().enumerate().rev().take(KINDS_SEARCHED).find(|(_, kind)| event.is_of(kind)).map(|(at, _)| at);
+    found.unwrap_or_else(|| {
+        kinds.push(event.kind());
+        kinds.len() - 1
+    }) as u32
+}

@@ -1,0 +1,106 @@
+//! Storing events, replacements and deletions.
+
+use foldhash::HashMap;
+use hookmill_proto::{Change, Event, EventId, Identity, Place, Via};
+use hookmill_queue::{Outage, Run, readable};
+use hookmill_store::{Changes, Claim, Scope, Source, Stamp, Subject};
+
+use crate::Flush;
+use crate::books::Entry;
+
+/// A change whose effect depends on its id's claim.
+struct Claiming {
+    scope: Scope,
+    key: Identity,
+    home: Option<Place>,
+    /// None for a deletion.
+    place: Option<Place>,
+    /// Where it first stood on the topic.
+    offset: i64,
+    event: Event,
+}
+
+impl Flush<'_> {
+    pub async fn add_events<'a>(&mut self, runs: impl Iterator<Item = &'a Run>) -> Result<(), Outage> {
+        let mut claiming = Vec::new();
+        for run in runs {
+            let source = Source::Events(run.partition);
+            for record in &run.records {
+                let Some(event) = readable::<Event>(run, record)? else { continue };
+                self.repeats |= event.repeat.is_some();
+                let repeat = event.repeat.filter(|_| event.via() != Via::Webhook);
+                let offset = repeat.map_or(record.offset, |repeat| repeat.offset);
+                if let Some(scope) = self.snapshot.scope_at(event.app_id, &event.channel, event.received_at) {
+                    if event.via() == Via::Api && event.change() != Change::Delete {
+                        let subject = self.books.subject(Subject::Events(event.kind()));
+                        // The run is marked as seen only at its end, and a repeat may follow its original within it.
+                        if repeat.is_some() {
+                            self.books.mark_seen(source, run.first_offset(), record.offset);
+                        }
+                        self.books.post(Entry { scope, source, offset, received_at: event.received_at }, subject, 1);
+                    }
+                    claiming.extend(self.store_if_located(scope, offset, event));
+                }
+                if let Some(repeat) = repeat {
+                    self.books.mark_seen(source, repeat.clear_from, repeat.offset);
+                }
+            }
+            self.books.mark_seen(source, run.first_offset(), run.last_offset());
+        }
+
+        let keys: Vec<_> = claiming.iter().map(|change| (change.scope, change.key)).collect();
+        let mut claims: HashMap<_, _> = keys.iter().copied().zip(self.store.claims(&keys).await?).collect();
+        for change in claiming {
+            let claim = claims.entry((change.scope, change.key)).or_default();
+            if let Some(new) = change.apply(*claim, &mut self.changes) {
+                self.changes.put_claim(change.scope, change.key, new);
+                *claim = Some(new);
+            }
+        }
+        Ok(())
+    }
+
+    /// Every copy of a located event lands on the same rows, so it needs no read. Any other change is handed back.
+    fn store_if_located(&mut self, scope: Scope, offset: i64, event: Event) -> Option<Claiming> {
+        let id = EventId::from(event.event_id.clone());
+        let place = (event.change() != Change::Delete).then(|| id.place(event.event_time, event.entity()));
+        if let Some(home) = id.home().filter(|home| place == Some(*home) && event.change() == Change::Insert) {
+            self.changes.put_event(scope, home, event.to_json().into(), Stamp::first_copy(event.received_at));
+            return None;
+        }
+        Some(Claiming { scope, key: id.claim_key(), home: id.home(), place, offset, event })
+    }
+}
+
+impl Claiming {
+    /// Returns the new claim, if there is one.
+    fn apply(&self, claim: Option<Claim>, changes: &mut Changes) -> Option<Claim> {
+        let Self { scope, home, place, offset, ref event, .. } = *self;
+        let received = Stamp::latest(event.received_at);
+        if event.change() == Change::Insert {
+            let own = Claim { place, offset: -1, stamp: received };
+            // A claim equal to its own is its own, from an earlier reading.
+            if claim.is_none_or(|claim| claim == own) {
+                changes.put_event(scope, place?, event.to_json().into(), Stamp::first_copy(event.received_at));
+            }
+            return claim.is_none().then_some(own);
+        }
+
+        let stamp = match claim {
+            Some(claim) if claim.offset > offset => return None,
+            Some(claim) if claim.offset == offset => claim.stamp,
+            // The order on the topic decides, whatever the gateways' clocks say.
+            Some(claim) => received.after(claim.stamp),
+            None => received,
+        };
+        for left in
+            [claim.and_then(|claim| claim.place), home].into_iter().flatten().filter(|left| Some(*left) != place)
+        {
+            changes.blank_event(scope, left, stamp);
+        }
+        if let Some(place) = place {
+            changes.put_event(scope, place, event.to_json().into(), stamp);
+        }
+        Some(Claim { place, offset, stamp })
+    }
+}

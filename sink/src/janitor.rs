@@ -1,0 +1,89 @@
+//! The chores that keep disks from filling. One sink does them; it does no harm if two do.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use hookmill_catalog::Catalog;
+use hookmill_proto::{AppId, Millis, now};
+use hookmill_queue::{Group, Membership, Outage, Queue};
+use hookmill_store::Store;
+use tokio_util::sync::CancellationToken;
+
+const TICK: Duration = Duration::from_secs(1);
+const MAX_TRIM_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// By then no batch that began before a deletion is still being written.
+const PURGE_AFTER_MS: Millis = 120_000;
+
+pub struct Janitor {
+    pub store: Store,
+    pub queue: Queue,
+    pub catalog: Catalog,
+    pub keep_processed: Duration,
+}
+
+impl Janitor {
+    pub async fn run(self, membership: Arc<Membership>, shutdown: CancellationToken) {
+        let trims = every(
+            (self.keep_processed / 10).clamp(TICK, MAX_TRIM_INTERVAL),
+            &membership,
+            "trim the topics",
+            async || self.trim().await,
+        );
+        let mut expired = HashMap::default();
+        let sweeps = every(TICK, &membership, "remove old rows", async || self.sweep(&mut expired).await);
+        shutdown.run_until_cancelled(futures::future::join(trims, sweeps)).await;
+    }
+
+    async fn trim(&self) -> Result<(), Outage> {
+        for group in Group::ALL {
+            self.queue.trim(group, now().saturating_sub_unsigned(self.keep_processed.as_millis() as u64)).await?;
+        }
+        Ok(())
+    }
+
+    async fn sweep(&self, expired: &mut HashMap<AppId, Instant>) -> Result<(), Outage> {
+        for app in self.catalog.snapshot().apps_ever() {
+            for (scope, _) in app.abandoned_scopes().filter(|(_, at)| at + PURGE_AFTER_MS < now()) {
+                self.store.purge(scope).await?;
+                self.catalog
+                    .edit(|edit| {
+                        edit.forget_scope(scope);
+                        Ok(())
+                    })
+                    .await?;
+            }
+            let Some(retention_ms) = app.retention_ms else { continue };
+            let interval = Duration::from_millis(retention_ms.unsigned_abs() / 10).min(MAX_EXPIRY_INTERVAL);
+            if expired.get(&app.id).is_none_or(|last| last.elapsed() > interval) {
+                // The latest setting, since a long sweep of other apps may have outlasted a change.
+                if let Some(app) = self.catalog.refresh().await?.app(app.id) {
+                    for scope in app.scopes() {
+                        self.store.expire(scope, app.kept_since()).await?;
+                    }
+                }
+                expired.insert(app.id, Instant::now());
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn every(
+    interval: Duration,
+    membership: &Membership,
+    chore: &str,
+    mut work: impl AsyncFnMut() -> Result<(), Outage>,
+) {
+    loop {
+        tokio::time::sleep(interval).await;
+        if membership.leads()
+            && let Err(error) = work().await
+        {
+            tracing::warn!(%error, "could not {chore}");
+            tokio::time::sleep(10 * TICK).await;
+        }
+    }
+}
