@@ -18,7 +18,7 @@ use crate::workload::{SIGNING_SECRET, Setup, Workload};
 pub const NAME: &str = "Bento";
 
 /// Bento batches its input by partition, so few partitions give it larger batches.
-const PARTITIONS: i32 = 4;
+const PARTITIONS: i32 = 2;
 const INPUT_BATCH_EVENTS: usize = 500;
 
 pub struct Bento<'a> {

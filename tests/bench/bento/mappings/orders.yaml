@@ -1,7 +1,10 @@
 # The twin of filters/orders.jq.
 pipeline:
   processors:
-    - mapping: |
+    - mutation: |
+        meta row_minute = @accessKey + this.timestamp.slice(0, 16)
+        meta row_entity = @accessKey + this.timestamp.slice(0, 4) + this.userId
+        meta row_key = this.timestamp + this.messageId
         root = {
           "eventId": this.messageId,
           "event": this.event.lowercase(),
@@ -18,6 +21,3 @@ pipeline:
           "eventTime": this.timestamp,
           "creationTime": now(),
         }
-        meta row_minute = @accessKey + this.timestamp.slice(0, 16)
-        meta row_entity = @accessKey + this.timestamp.slice(0, 4) + this.userId
-        meta row_key = this.timestamp + this.messageId

@@ -1,6 +1,9 @@
 pipeline:
   processors:
-    - mapping: |
+    - mutation: |
+        meta row_minute = @accessKey + this.timestamp.slice(0, 16)
+        meta row_entity = @accessKey + this.timestamp.slice(0, 4) + this.userId
+        meta row_key = this.timestamp + this.messageId
         root = {
           "eventId": this.messageId,
           "event": this.type,
@@ -10,6 +13,3 @@ pipeline:
           "eventTime": this.timestamp,
           "creationTime": now(),
         }
-        meta row_minute = @accessKey + this.timestamp.slice(0, 16)
-        meta row_entity = @accessKey + this.timestamp.slice(0, 4) + this.userId
-        meta row_key = this.timestamp + this.messageId

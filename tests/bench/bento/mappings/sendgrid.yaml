@@ -2,8 +2,11 @@ pipeline:
   processors:
     - unarchive:
         format: json_array
-    - mapping: |
+    - mutation: |
         let time = this.timestamp.ts_format("2006-01-02T15:04:05.000Z", "UTC")
+        meta row_minute = @accessKey + $time.slice(0, 16)
+        meta row_entity = @accessKey + $time.slice(0, 4) + this.email
+        meta row_key = $time + this.sg_event_id
         root = {
           "eventId": this.sg_event_id,
           "event": this.event,
@@ -15,6 +18,3 @@ pipeline:
           "eventTime": $time,
           "creationTime": now(),
         }
-        meta row_minute = @accessKey + $time.slice(0, 16)
-        meta row_entity = @accessKey + $time.slice(0, 4) + this.email
-        meta row_key = $time + this.sg_event_id
