@@ -26,14 +26,19 @@ pub struct Janitor {
 
 impl Janitor {
     pub async fn run(self, membership: Arc<Membership>, shutdown: CancellationToken) {
-        let trims = every(
-            (self.keep_processed / 10).clamp(TICK, MAX_TRIM_INTERVAL),
-            &membership,
-            "trim the topics",
-            async || self.trim().await,
-        );
-        let mut expired = HashMap::default();
-        let sweeps = every(TICK, &membership, "remove old rows", async || self.sweep(&mut expired).await);
+        let trims = async {
+            loop {
+                wait_for_turn((self.keep_processed / 10).clamp(TICK, MAX_TRIM_INTERVAL), &membership).await;
+                report("trim the topics", self.trim().await).await;
+            }
+        };
+        let sweeps = async {
+            let mut expired = HashMap::default();
+            loop {
+                wait_for_turn(TICK, &membership).await;
+                report("remove old rows", self.sweep(&mut expired).await).await;
+            }
+        };
         shutdown.run_until_cancelled(futures::future::join(trims, sweeps)).await;
     }
 
@@ -71,19 +76,16 @@ impl Janitor {
     }
 }
 
-async fn every(
-    interval: Duration,
-    membership: &Membership,
-    chore: &str,
-    mut work: impl AsyncFnMut() -> Result<(), Outage>,
-) {
-    loop {
-        tokio::time::sleep(interval).await;
-        if membership.leads()
-            && let Err(error) = work().await
-        {
-            tracing::warn!(%error, "could not {chore}");
-            tokio::time::sleep(10 * TICK).await;
-        }
+async fn wait_for_turn(interval: Duration, membership: &Membership) {
+    tokio::time::sleep(interval).await;
+    while !membership.leads() {
+        tokio::time::sleep(TICK).await;
+    }
+}
+
+async fn report(chore: &'static str, done: Result<(), Outage>) {
+    if let Err(error) = done {
+        tracing::warn!(%error, "could not {chore}");
+        tokio::time::sleep(10 * TICK).await;
     }
 }

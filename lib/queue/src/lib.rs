@@ -20,6 +20,9 @@ pub use crate::kafka::{KafkaAdmin, KafkaSettings, TopicPlan};
 pub use crate::stage::{Membership, Outage, Stage, readable};
 pub use crate::topic::{Group, Topic};
 
+/// The embedded queue's file in its folder.
+pub const FILE: &str = "queue.db";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum QueueError {
     /// Worth trying again. A publish that fails so may still have been written.

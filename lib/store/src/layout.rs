@@ -55,34 +55,28 @@ impl Connection {
     }
 
     /// None until a layout has been pinned.
-    pub async fn layout(&self) -> Result<Option<Layout>> {
-        if !self.0.has_tables().await? {
-            return Err(StoreError::NoSchema);
-        }
+    pub async fn open(&self) -> Result<Option<Store>> {
         #[derive(Deserialize)]
         struct Version {
             schema: u32,
         }
-        let Some(value) = read(&*self.0, LAYOUT_KEY).await? else { return Ok(None) };
-        match serde_json::from_slice(&value) {
-            Ok(Version { schema }) if schema > SCHEMA => Err(StoreError::NewerSchema(schema)),
-            _ => serde_json::from_slice(&value).map_err(|_| StoreError::Corrupt("a layout")),
+        if !self.0.has_tables().await? {
+            return Err(StoreError::NoSchema);
         }
+        let Some(value) = read(&*self.0, LAYOUT_KEY).await? else { return Ok(None) };
+        let layout = match serde_json::from_slice(&value) {
+            Ok(Version { schema }) if schema > SCHEMA => return Err(StoreError::NewerSchema(schema)),
+            _ => serde_json::from_slice(&value).map_err(|_| StoreError::Corrupt("a layout"))?,
+        };
+        Ok(Some(Store { backend: self.0.clone(), layout, listed: Arc::default() }))
     }
 
-    /// Opens the store. One with no layout yet is pinned to `partitions`.
-    pub async fn open(&self, partitions: u16) -> Result<Store> {
-        if self.layout().await?.is_none() {
-            let layout = Layout {
-                schema: SCHEMA,
-                partitions,
-                shards: partitions.div_ceil(PARTITIONS_PER_SHARD),
-                offset_base: 0,
-            };
-            write(&*self.0, LAYOUT_KEY, &layout, Stamp::first_copy(hookmill_proto::now())).await?;
-        }
-        let layout = self.layout().await?.ok_or(StoreError::NoSchema)?;
-        Ok(Store { backend: self.0.clone(), layout, listed: Arc::default() })
+    /// Fixes the layout of a new store and opens it. Where two processes race, the first one's stays.
+    pub async fn pin(&self, partitions: u16) -> Result<Store> {
+        let layout =
+            Layout { schema: SCHEMA, partitions, shards: partitions.div_ceil(PARTITIONS_PER_SHARD), offset_base: 0 };
+        write(&*self.0, LAYOUT_KEY, &layout, Stamp::first_copy(hookmill_proto::now())).await?;
+        self.open().await?.ok_or(StoreError::NoSchema)
     }
 }
 

@@ -35,6 +35,9 @@ pub use refusals::RefusalCount;
 pub use stamp::Stamp;
 pub use tallies::{Period, Source, Subject, Tally, TallyKey};
 
+/// The embedded store's file in its folder.
+pub const FILE: &str = "store.db";
+
 /// The store could not do what was asked. Nothing about the data is implied: a write may or may not have landed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {

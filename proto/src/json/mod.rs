@@ -8,6 +8,7 @@ mod scan;
 use std::borrow::Cow;
 
 pub use object::Object;
+pub use scan::indented;
 pub use scan::string_length;
 use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 use serde_json::value::RawValue;

@@ -1,4 +1,4 @@
-//! The two looks at JSON text that serde_json does not offer for raw values.
+//! The looks at JSON text that serde_json does not offer for raw values.
 
 use memchr::{memchr2, memchr2_iter};
 
@@ -46,4 +46,30 @@ pub fn write_on_one_line(json: &[u8], out: &mut Vec<u8>) {
         }
         rest = after;
     }
+}
+
+/// Valid JSON laid out for a person, with every value as it was written.
+pub fn indented(json: &str) -> String {
+    let (mut out, mut depth, mut rest) = (String::with_capacity(json.len() * 2), 0_usize, json.trim_start());
+    let new_line = |out: &mut String, depth| out.extend(std::iter::once("\n").chain(std::iter::repeat_n("  ", depth)));
+    while let Some(first) = rest.chars().next() {
+        let (token, after) =
+            rest.split_at(if first == '"' { string_length(rest.as_bytes()) } else { first.len_utf8() });
+        rest = after.trim_start();
+        if matches!(first, '}' | ']') && !out.ends_with(['{', '[']) {
+            depth = depth.saturating_sub(1);
+            new_line(&mut out, depth);
+        }
+        out.push_str(token);
+        match first {
+            '{' | '[' if !rest.starts_with(['}', ']']) => {
+                depth += 1;
+                new_line(&mut out, depth);
+            }
+            ',' => new_line(&mut out, depth),
+            ':' => out.push(' '),
+            _ => {}
+        }
+    }
+    out
 }

@@ -14,7 +14,7 @@ const ROW_BYTES: usize = 1 << 20;
 const ROWS_PER_TRIM: i64 = 256;
 
 pub fn connect(folder: &Path) -> rusqlite::Result<Connection> {
-    let mut connection = Connection::open(folder.join("queue.db"))?;
+    let mut connection = Connection::open(folder.join(crate::FILE))?;
     // SQLite's own handler backs off to 100 ms, which senders would feel whenever a command publishes.
     connection.busy_handler(Some(|attempts| {
         std::thread::sleep(Duration::from_micros(200));

@@ -84,7 +84,12 @@ impl KafkaSettings {
         let own: &[_] = match pace {
             // With one request in flight and no lingering, a lone record leaves at once, and under load whatever
             // arrives during one round trip shares the next.
-            Pace::Prompt => &[("linger.ms", "0"), ("max.in.flight", "1"), ("message.timeout.ms", "5000")],
+            Pace::Prompt => &[
+                ("linger.ms", "0"),
+                ("max.in.flight", "1"),
+                ("message.timeout.ms", "5000"),
+                ("queue.buffering.max.kbytes", "262144"),
+            ],
             Pace::Bulk => &[("linger.ms", "1"), ("message.timeout.ms", "30000")],
         };
         self.client(&[&shared, own].concat())

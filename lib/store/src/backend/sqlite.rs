@@ -33,7 +33,7 @@ impl From<rusqlite::Error> for StoreError {
 
 impl Sqlite {
     pub fn open(folder: &Path) -> Result<Self> {
-        let path = folder.join("store.db");
+        let path = folder.join(crate::FILE);
         let writer = connect(&path, WRITER_CACHE_KIB)?;
         // FULL, because the queue's offset moves on once a write has returned. `secure_delete` overwrites what a
         // user removed. A long log lets one checkpoint cover many rewrites of the same index page.
@@ -144,7 +144,8 @@ impl Backend for Sqlite {
     }
 
     async fn has_tables(&self) -> Result<bool> {
-        self.read(|connection| connection.table_exists(None::<&str>, Table::Catalog.name())).await
+        let query = "SELECT count(*) > 0 FROM sqlite_schema WHERE name = ?";
+        self.read(|connection| connection.query_row(query, [Table::Catalog.name()], |row| row.get(0))).await
     }
 
     async fn write(&self, mut partitions: Vec<PartitionChanges>) -> Result<()> {

@@ -1,0 +1,100 @@
+//! Writing and deleting events.
+
+use hookmill_ingest_gateway::{Access, Cause, ReadBody, Refusal, Response, json_response, message_response};
+use hookmill_ops::{Freshness, accept};
+use hookmill_proto::json::{self, Json, Object, write_text};
+use hookmill_proto::{ConnectorError, Reason, now};
+use http::StatusCode;
+use http::request::Parts;
+use hyper::body::Incoming;
+
+use crate::{Api, cause, not_found};
+
+const MAX_BATCH_EVENTS: usize = 50;
+
+fn refusal_of(error: ConnectorError) -> Cause {
+    if error.reason() == Reason::NotAllowed { Cause::Forbidden(error.message) } else { Cause::Invalid(error.message) }
+}
+
+fn text_of<'a>(body: &'a ReadBody<'_>) -> Result<&'a str, Cause> {
+    if body.is_undecoded {
+        return Err(Cause::Invalid(
+            "the body's Content-Encoding could not be undone: only intact gzip and deflate can".into(),
+        ));
+    }
+    json::text_of(&body.inflated).map_err(refusal_of)
+}
+
+impl Api {
+    pub(crate) async fn write(
+        &self,
+        access: &Access<'_>,
+        request: &Parts,
+        body: Incoming,
+    ) -> Result<Response, Refusal> {
+        self.gateway.pace(access)?;
+        let body = self.gateway.read_body(&request.headers, body).await?;
+        let event = Object::parse(text_of(&body)?)
+            .and_then(|event| accept(&event, access.origin(now()), &access.key.events))
+            .map_err(refusal_of)?;
+        let mut answer = Vec::with_capacity(64);
+        answer.extend_from_slice(br#"{"eventId":"#);
+        write_text(&mut answer, event.id());
+        answer.push(b'}');
+        self.ops.submit(vec![event]).await.map_err(cause)?;
+        Ok(json_response(StatusCode::CREATED, answer))
+    }
+
+    pub(crate) async fn write_batch(
+        &self,
+        access: &Access<'_>,
+        request: &Parts,
+        body: Incoming,
+    ) -> Result<Response, Refusal> {
+        self.gateway.pace(access)?;
+        let body = self.gateway.read_body(&request.headers, body).await?;
+        let too_many =
+            || Cause::Invalid(format!("Batch request must have less than or equal to {MAX_BATCH_EVENTS} events"));
+        let items = Json::parse_array(text_of(&body)?).map_err(refusal_of)?;
+        if items.len() > MAX_BATCH_EVENTS {
+            return Err(too_many().into());
+        }
+
+        let (origin, mut events, mut answer) = (access.origin(now()), Vec::with_capacity(items.len()), vec![b'[']);
+        for item in items {
+            if answer.len() > 1 {
+                answer.push(b',');
+            }
+            match item.object("").and_then(|event| accept(&event, origin, &access.key.events)) {
+                Ok(event) => {
+                    answer.extend_from_slice(br#"{"status":201,"eventId":"#);
+                    write_text(&mut answer, event.id());
+                    events.push(event);
+                }
+                Err(error) => {
+                    let status = if error.reason() == Reason::NotAllowed { 403 } else { 400 };
+                    answer.extend_from_slice(format!(r#"{{"status":{status},"message":"#).as_bytes());
+                    write_text(&mut answer, &error.message);
+                }
+            }
+            answer.push(b'}');
+        }
+        answer.push(b']');
+        self.ops.submit(events).await.map_err(cause)?;
+        Ok(json_response(StatusCode::OK, answer))
+    }
+
+    pub(crate) async fn delete(
+        &self,
+        access: &Access<'_>,
+        id: &str,
+        freshness: Option<Freshness>,
+    ) -> Result<Response, Cause> {
+        match self.ops.delete(access.origin(now()), id).await.map_err(cause)? {
+            true => Ok(message_response(StatusCode::OK, "Found")),
+            // A 404 would say that the event is gone, and it might yet be stored.
+            false if freshness == Some(Freshness::Stale) => Err(Cause::Behind),
+            false => Ok(not_found()),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Finding the access key in a request, and keeping credentials out of what is stored.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hookmill_proto::Headers;
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use memchr::memmem;
+use percent_encoding::percent_decode;
+
+use crate::Query;
+
+/// `access_token` is the name that CloudEvents' webhooks use.
+pub const KEY_PARAMETERS: [&str; 2] = ["accessKey", "access_token"];
+
+/// In the query, as the user of Basic authentication, or as a Bearer token.
+pub fn access_key<'a>(query: Query<'a>, headers: &'a HeaderMap) -> Option<Cow<'a, str>> {
+    KEY_PARAMETERS.iter().find_map(|name| query.get(name)).or_else(|| {
+        let (scheme, credentials) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        if scheme.eq_ignore_ascii_case("bearer") {
+            return Some(credentials.trim().into());
+        }
+        scheme.eq_ignore_ascii_case("basic").then(|| {
+            let login = STANDARD.decode(credentials.trim()).unwrap_or_default();
+            String::from_utf8_lossy(&login).split(':').next().unwrap_or_default().trim().to_owned().into()
+        })
+    })
+}
+
+fn names_a_credential(name: &str) -> bool {
+    // CloudEvents' attributes and idempotency tokens are the sender's data.
+    let is_data = name.starts_with("ce-") || name.contains("idempotency");
+    let is_secret = |word: &str| {
+        matches!(
+            word,
+            "key"
+                | "apikey"
+                | "accesskey"
+                | "auth"
+                | "authorization"
+                | "authentication"
+                | "cookie"
+                | "credential"
+                | "credentials"
+                | "jwt"
+                | "passphrase"
+                | "passwd"
+                | "password"
+                | "oidc"
+        ) || word.ends_with("token")
+            || word.ends_with("secret")
+    };
+    // Bitbucket names its event's type in `X-Event-Key`.
+    name.split(['-', '_']).any(is_secret) && !is_data && name != "x-event-key"
+}
+
+/// The headers worth keeping: none that names a credential or holds one of `secrets`, as `X-Original-URI` would.
+pub fn kept_headers<'a>(
+    headers: &HeaderMap,
+    replaced: &[&str],
+    secrets: impl Iterator<Item = &'a str> + Clone,
+) -> Vec<u8> {
+    let mut block = Vec::with_capacity(160);
+    for (name, value) in headers {
+        let (name, value) = (name.as_str(), value.as_bytes());
+        if matches!(
+            name,
+            "accept" | "accept-encoding" | "connection" | "content-length" | "expect" | "transfer-encoding"
+        ) || replaced.contains(&name)
+        {
+            continue;
+        }
+        let holds_secret = || {
+            let decoded: Cow<'_, [u8]> = percent_decode(value).into();
+            let holds = |text: &[u8], secret: &str| {
+                text.len() >= secret.len() && memmem::find(text, secret.as_bytes()).is_some()
+            };
+            secrets.clone().any(|secret| holds(value, secret) || holds(&decoded, secret))
+        };
+        if name == "content-type" || !(names_a_credential(name) || holds_secret()) {
+            Headers::append(&mut block, name, value);
+        }
+    }
+    block
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_go_and_the_senders_data_stays() {
+        let gone = [
+            ("authorization", "Bearer other"),
+            ("cookie", "a=b"),
+            ("x-api-key", "other"),
+            ("x-gitlab-token", "other"),
+            ("x-webhook-secret", "other"),
+            ("x-original-uri", "/webhooks/github?accessKey=k%2By-123"),
+            ("x-custom", "the signing-secret itself"),
+        ];
+        let kept = [
+            ("x-github-event", "push"),
+            ("i-twilio-idempotency-token", "t1"),
+            ("ce-partitionkey", "p"),
+            ("x-event-key", "repo:push"),
+        ];
+        let headers =
+            gone.iter().chain(&kept).map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let block = kept_headers(&headers, &[], ["k+y-123", "signing-secret"].into_iter());
+        assert_eq!(Vec::from_iter(Headers(&block).iter()), kept.map(|(name, value)| (name, value.as_bytes())));
+    }
+}

@@ -1,0 +1,93 @@
+//! The gateway: it authenticates a delivery, checks its signature, tags it and publishes it. It converts nothing.
+//!
+//! A 2xx follows the queue's acknowledgement, never a local enqueue.
+
+mod access;
+mod body;
+mod credentials;
+mod query;
+mod refusal;
+mod refusal_log;
+mod reply;
+mod server;
+mod spool;
+mod webhooks;
+
+use hookmill_catalog::Catalog;
+use hookmill_queue::Queue;
+use tokio_util::sync::CancellationToken;
+
+use crate::access::RateLimits;
+pub use crate::access::{Access, Need};
+use crate::body::Budget;
+pub use crate::body::ReadBody;
+pub use crate::credentials::KEY_PARAMETERS;
+pub use crate::query::Query;
+pub use crate::refusal::{Cause, Refusal};
+use crate::refusal_log::RefusalLog;
+pub use crate::reply::{Body, Response, json_response, message_response};
+pub use crate::server::serve;
+pub use crate::spool::Spool;
+pub use crate::webhooks::Answer;
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// Counted after inflating.
+    pub max_body_bytes: usize,
+    /// Of all bodies that are being read or published.
+    pub max_bytes_in_flight: usize,
+}
+
+pub struct Gateway {
+    catalog: Catalog,
+    queue: Queue,
+    spool: Option<Spool>,
+    /// What senders put before the path, without a final slash.
+    public_url: String,
+    budget: Budget,
+    rate_limits: RateLimits,
+    refusals: RefusalLog,
+    intake: webhooks::Intake,
+}
+
+impl Gateway {
+    pub fn new(catalog: Catalog, queue: Queue, spool: Option<Spool>, public_url: String, limits: &Limits) -> Self {
+        Self {
+            catalog,
+            queue,
+            spool,
+            public_url,
+            budget: Budget::new(limits),
+            rate_limits: RateLimits::default(),
+            refusals: RefusalLog::default(),
+            intake: webhooks::Intake::default(),
+        }
+    }
+
+    pub fn public_url(&self) -> &str {
+        &self.public_url
+    }
+
+    /// Whether a delivery would be accepted now.
+    pub async fn is_ready(&self) -> bool {
+        self.spool.as_ref().is_some_and(Spool::has_room) || self.queue.check_publishing().await.is_ok()
+    }
+
+    /// The answer to a refused request. Every refusal passes here, and so leaves a trace.
+    pub fn refuse(&self, refusal: Refusal) -> Response {
+        self.refusals.record(&refusal);
+        refusal.into_response()
+    }
+
+    /// Shares the refusals with `status`, and measures the bytes in flight.
+    pub async fn report(&self, shutdown: CancellationToken) {
+        let report = async {
+            loop {
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                metrics::gauge!("hookmill_body_bytes_in_flight").set(self.budget.bytes_in_flight() as f64);
+                self.refusals.share(&self.catalog).await;
+            }
+        };
+        shutdown.run_until_cancelled(report).await;
+    }
+}

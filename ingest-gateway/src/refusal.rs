@@ -1,0 +1,107 @@
+//! Every way to say no, and the one match that chooses its status.
+
+use std::sync::Arc;
+
+use hookmill_catalog::Key;
+use hookmill_connectors::SignatureError;
+use http::header::{ALLOW, RETRY_AFTER};
+use http::{HeaderValue, StatusCode};
+
+use crate::{Response, message_response};
+
+/// The texts that PredictionIO has are its own.
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error("Missing accessKey.")]
+    MissingKey,
+    #[error("Invalid accessKey.")]
+    InvalidKey,
+    #[error("Invalid channel '{0}'.")]
+    InvalidChannel(String),
+    #[error(transparent)]
+    Signature(#[from] SignatureError),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("webhooks connection for {0} is not supported.")]
+    UnknownConnector(String),
+    #[error("Not Found")]
+    UnknownRoute,
+    /// With the methods that the route takes.
+    #[error("This route takes only {0}.")]
+    Method(&'static str),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("The body did not arrive in time.")]
+    SlowBody,
+    #[error("The body is larger than the limit of {0} bytes, counted after inflating.")]
+    TooLarge(usize),
+    #[error("This app is past its limit of {0} requests a second.")]
+    RateLimit(u32),
+    /// With what there is too much of.
+    #[error("The gateway is at its limit of {0}. Nothing was kept; send it again.")]
+    Overloaded(&'static str),
+    /// The detail goes to the log only, since it may name hosts.
+    #[error("Hookmill cannot reach its {what}. Send the request again.")]
+    Outage { what: &'static str, detail: String },
+    #[error("Hookmill cannot reach its queue, and its spool is full. Send the request again.")]
+    SpoolFull,
+    #[error("The pipeline is behind, so the event may not be stored yet. Send the request again.")]
+    Behind,
+}
+
+impl Cause {
+    /// The status, and a label from a fixed set.
+    pub(crate) fn classify(&self) -> (StatusCode, &'static str) {
+        match self {
+            Self::MissingKey => (StatusCode::UNAUTHORIZED, "missing_key"),
+            Self::InvalidKey => (StatusCode::UNAUTHORIZED, "invalid_key"),
+            Self::InvalidChannel(_) => (StatusCode::UNAUTHORIZED, "invalid_channel"),
+            Self::Signature(error) => (StatusCode::UNAUTHORIZED, error.name()),
+            Self::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::UnknownConnector(_) => (StatusCode::NOT_FOUND, "unknown_connector"),
+            Self::UnknownRoute => (StatusCode::NOT_FOUND, "unknown_route"),
+            Self::Method(_) => (StatusCode::METHOD_NOT_ALLOWED, "method"),
+            Self::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
+            Self::SlowBody => (StatusCode::REQUEST_TIMEOUT, "slow_body"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::RateLimit(_) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit"),
+            Self::Overloaded(_) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+            Self::Outage { .. } => (StatusCode::SERVICE_UNAVAILABLE, "outage"),
+            Self::SpoolFull => (StatusCode::SERVICE_UNAVAILABLE, "spool_full"),
+            Self::Behind => (StatusCode::SERVICE_UNAVAILABLE, "behind"),
+        }
+    }
+}
+
+impl From<hookmill_queue::QueueError> for Cause {
+    fn from(error: hookmill_queue::QueueError) -> Self {
+        Self::Outage { what: "queue", detail: error.to_string() }
+    }
+}
+
+#[derive(Debug)]
+pub struct Refusal {
+    pub cause: Cause,
+    /// Known once the request has been authenticated.
+    pub key: Option<Arc<Key>>,
+}
+
+impl<T: Into<Cause>> From<T> for Refusal {
+    fn from(cause: T) -> Self {
+        Self { cause: cause.into(), key: None }
+    }
+}
+
+impl Refusal {
+    pub(crate) fn into_response(self) -> Response {
+        let (status, _) = self.cause.classify();
+        let mut response = message_response(status, &self.cause.to_string());
+        if let Cause::Method(methods) = self.cause {
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static(methods));
+        }
+        if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}

@@ -1,0 +1,178 @@
+//! Changes to apps, keys and filters that need more than the catalog: a connector's rules, or the removal of rows.
+
+use hookmill_catalog::{AccessKey, App, CatalogError, Edit, Key, Rights, Secret, Snapshot};
+use hookmill_connectors::{Scheme, builtin, builtins, check_filter, check_secret};
+use hookmill_proto::{AppId, Millis, quote};
+use hookmill_store::Scope;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::{Ops, OpsError, Result};
+
+const ESCAPED_IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+#[derive(Default)]
+pub struct NewKeyRequest {
+    /// A key to bring over; otherwise a random one is made.
+    pub access_key: Option<AccessKey>,
+    pub events: Vec<String>,
+    pub read_only: bool,
+    /// Makes it a provider's key. The three fields after it need this one.
+    pub connector: Option<String>,
+    pub channel: Option<String>,
+    /// As `Scheme` parses it.
+    pub scheme: Option<String>,
+    pub secret: Option<String>,
+}
+
+/// The only time that a key is in the clear.
+pub struct NewKey {
+    pub key: Key,
+    pub access_key: AccessKey,
+}
+
+impl NewKey {
+    /// The URL to paste at the provider, or that of the Event API. `public_url` has no final slash.
+    pub fn url(&self, public_url: &str) -> String {
+        let key = utf8_percent_encode(self.access_key.reveal(), ESCAPED_IN_QUERY);
+        match &self.key.rights {
+            Rights::Sender { connector, channel, .. } => {
+                let channel = channel.as_ref().map(|channel| format!("&channel={channel}")).unwrap_or_default();
+                format!("{public_url}/webhooks/{connector}?accessKey={key}{channel}")
+            }
+            Rights::Full | Rights::ReadOnly => format!("{public_url}/events.json?accessKey={key}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ConnectorInfo {
+    pub name: String,
+    pub is_builtin: bool,
+    pub format: &'static str,
+    pub description: &'static str,
+    /// The version of the filter in use under this name.
+    pub filter_version: Option<u32>,
+}
+
+/// The built-in connectors, then those that filters make.
+pub fn connectors(snapshot: &Snapshot) -> Vec<ConnectorInfo> {
+    let info = |name: &str, is_builtin, format, description| {
+        let filter_version = Some(snapshot.filter_in_use(name)).filter(|version| *version > 0);
+        ConnectorInfo { name: name.to_owned(), is_builtin, format, description, filter_version }
+    };
+    let own = snapshot.filters().filter(|filter| builtin(&filter.name).is_none());
+    let own = own.map(|filter| info(&filter.name, false, "json or form", "a jq filter"));
+    builtins().iter().map(|each| info(each.name, true, each.format, each.description)).chain(own).collect()
+}
+
+fn invalid<T>(problem: impl Into<String>) -> Result<T> {
+    Err(OpsError::Invalid(problem.into()))
+}
+
+fn checked_secret(connector: &str, scheme: &str, secret: String) -> Result<Secret> {
+    let scheme: Scheme = scheme.parse().or_else(|problem| invalid(format!("{problem}")))?;
+    check_secret(connector, &scheme, &secret).map(|()| Secret::new(secret)).or_else(invalid)
+}
+
+impl Ops {
+    /// A change that the catalog's own rules cover.
+    pub async fn edit<T>(&self, change: impl FnOnce(&mut Edit) -> hookmill_catalog::Result<T>) -> Result<T> {
+        Ok(self.catalog.edit(change).await?)
+    }
+
+    /// An app, with a first key that may do everything.
+    pub async fn create_app(
+        &self,
+        name: &str,
+        id: Option<AppId>,
+        access_key: Option<AccessKey>,
+    ) -> Result<(App, NewKey)> {
+        let access_key = access_key.unwrap_or_else(AccessKey::random);
+        self.edit(|edit| {
+            let app = edit.create_app(name, id)?;
+            let key = edit.create_key(app.id, &access_key, Rights::Full, Vec::new(), None)?;
+            Ok((app, NewKey { key, access_key }))
+        })
+        .await
+    }
+
+    pub async fn create_key(&self, app: &str, request: NewKeyRequest) -> Result<NewKey> {
+        let NewKeyRequest { access_key, events, read_only, connector, channel, scheme, secret } = request;
+        let (rights, secret) = match connector {
+            Some(_) if read_only => return invalid("a key for a connector can only write, so it cannot be read-only"),
+            Some(connector) => {
+                if builtin(&connector).is_none() && self.catalog.refresh().await?.filter_in_use(&connector) == 0 {
+                    return invalid(format!(
+                        "there is no connector {}: `hookmill connector list` shows them",
+                        quote(&connector)
+                    ));
+                }
+                let scheme = scheme
+                    .map_or(Ok(Scheme::Provider), |scheme| scheme.parse())
+                    .or_else(|problem| invalid(format!("{problem}")))?
+                    .to_string();
+                let secret = secret.map(|secret| checked_secret(&connector, &scheme, secret)).transpose()?;
+                (Rights::Sender { connector, channel: channel.clone(), scheme }, secret)
+            }
+            None if channel.is_some() || scheme.is_some() || secret.is_some() => {
+                return invalid(
+                    "a channel, a signature and a secret belong to a key for one connector: name the connector",
+                );
+            }
+            None => (if read_only { Rights::ReadOnly } else { Rights::Full }, None),
+        };
+        let events = events.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect();
+        let access_key = access_key.unwrap_or_else(AccessKey::random);
+        self.edit(|edit| {
+            let app = edit.before().find_scope(app, channel.as_deref())?.0.id;
+            Ok(NewKey { key: edit.create_key(app, &access_key, rights, events, secret)?, access_key })
+        })
+        .await
+    }
+
+    /// The secret that it replaces stays valid for `overlap_ms`.
+    pub async fn set_secret(&self, key_id: &str, secret: String, overlap_ms: Millis) -> Result<()> {
+        let Rights::Sender { connector, scheme, .. } = self.catalog.refresh().await?.find_key(key_id)?.rights.clone()
+        else {
+            return invalid("only a key made with --connector can have a secret");
+        };
+        let secret = checked_secret(&connector, &scheme, secret)?;
+        self.edit(|edit| edit.before().find_key(key_id).map(|key| edit.set_secret(key, secret, overlap_ms))).await
+    }
+
+    pub async fn delete_key(&self, key_id: &str) -> Result<()> {
+        self.edit(|edit| edit.before().find_key(key_id).map(|doomed| edit.delete_keys(|key| key.id == doomed.id))).await
+    }
+
+    /// Returns the version now in use.
+    pub async fn put_filter(&self, name: &str, source: &str) -> Result<u32> {
+        check_filter(source).or_else(invalid)?;
+        self.edit(|edit| edit.put_filter(name, source)).await
+    }
+
+    /// Returns the version now in use. Only a built-in connector can be left with none.
+    pub async fn roll_back_filter(&self, name: &str) -> Result<Option<u32>> {
+        self.edit(|edit| match edit.roll_back_filter(name)? {
+            None if builtin(name).is_none() => Err(CatalogError::Invalid(format!(
+                "{name} has no earlier version, and without one its senders would get 404: `connector remove` does that"
+            ))),
+            version => Ok(version),
+        })
+        .await
+    }
+
+    /// Makes a deletion in the catalog, which takes effect at once, and then removes the rows that it abandoned.
+    ///
+    /// If this is interrupted, a sink finishes the removal.
+    pub async fn delete_rows(
+        &self,
+        deletion: impl FnOnce(&mut Edit) -> hookmill_catalog::Result<Vec<Scope>>,
+    ) -> Result<()> {
+        let abandoned = self.edit(deletion).await?;
+        self.fresh().await;
+        for scope in abandoned {
+            self.store.purge(scope).await?;
+        }
+        Ok(())
+    }
+}

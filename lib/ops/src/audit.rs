@@ -1,0 +1,197 @@
+//! Recounting the deliveries topic against the store's rows, without a look at the stats.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hookmill_proto::{Delivery, EventId, Millis, Purpose, Receipt, Record};
+use hookmill_queue::{Group, Position, Run, Topic};
+use hookmill_store::{Account, DeliveryState, LetterId, Scope};
+
+use crate::lookup::Location;
+use crate::{Ops, Result};
+
+const DELIVERIES_PER_STEP: usize = 1024;
+const EVENTS_PER_READ: usize = 2048;
+const SINK_PATIENCE: Duration = Duration::from_secs(15);
+
+/// Something that the pipeline has handled and the store lacks.
+#[derive(Clone, Debug)]
+pub struct Gap {
+    pub receipt: Receipt,
+    pub problem: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Audit {
+    /// The sum of `states` and `gaps`.
+    pub accepted: u64,
+    pub states: BTreeMap<DeliveryState, u64>,
+    /// Deliveries with something missing.
+    pub gaps: u64,
+    /// Not counted as accepted: their data was deleted, or is past its retention.
+    pub removed: u64,
+    /// The sinks were behind, so whatever was missing counted as pending.
+    pub is_inconclusive: bool,
+}
+
+struct Checked {
+    scope: Scope,
+    receipt: Receipt,
+    account: Account,
+    is_handled: bool,
+    kept_since: Millis,
+    problem: Option<String>,
+}
+
+impl Ops {
+    /// Covers what the topic still holds from `since` on. `report` hears of progress, and of each gap once.
+    pub async fn audit(&self, since: Option<Millis>, mut report: impl FnMut(&Audit, Vec<Gap>)) -> Result<Audit> {
+        const TOPIC: &[Topic] = &[Topic::Deliveries];
+        let until = self.queue.offsets(TOPIC, Position::End).await?;
+        self.fresh().await;
+        // Once the sinks have passed what the converters had published by now, all before `converted` must be stored.
+        let converted = self.queue.committed(Group::Converter).await?;
+        let drained = tokio::time::timeout(SINK_PATIENCE, self.drain(Group::Sink)).await;
+        let mut audit = Audit { is_inconclusive: drained.is_err(), ..Audit::default() };
+        drained.unwrap_or(Ok(()))?;
+
+        let from = self.queue.offsets(TOPIC, since.map_or(Position::Start, Position::Time)).await?;
+        let mut reader = self.queue.read(Topic::Deliveries, &from, &until).await?;
+        while let Some(batch) = reader.next_batch().await? {
+            for Run { partition, records, .. } in batch {
+                for records in records.chunks(DELIVERIES_PER_STEP) {
+                    let deliveries = records
+                        .iter()
+                        .filter_map(|record| Some((record.offset, Delivery::read(record.payload.clone()).ok()?)));
+                    let deliveries = deliveries
+                        .filter(|(_, delivery)| since.is_none_or(|since| delivery.received_at >= since))
+                        .collect();
+                    let gaps = self.audit_step(deliveries, converted[usize::from(partition)], &mut audit).await?;
+                    report(&audit, gaps);
+                }
+            }
+        }
+        Ok(audit)
+    }
+
+    async fn audit_step(
+        &self,
+        deliveries: Vec<(i64, Delivery)>,
+        converted: i64,
+        audit: &mut Audit,
+    ) -> Result<Vec<Gap>> {
+        let snapshot = self.snapshot();
+        let (mut keys, mut records) = (Vec::new(), Vec::new());
+        for (offset, delivery) in
+            deliveries.iter().filter(|(_, delivery)| matches!(delivery.purpose(), Purpose::First | Purpose::Spooled))
+        {
+            let kept_since = snapshot.app(delivery.app_id).map_or(Millis::MIN, |app| app.kept_since());
+            let scope = snapshot.scope_at(delivery.app_id, &delivery.channel, delivery.received_at);
+            match scope.filter(|_| delivery.received_at >= kept_since).zip(Receipt::from_bytes(&delivery.receipt)) {
+                Some(key) => {
+                    keys.push(key);
+                    records.push((*offset, kept_since));
+                }
+                None => audit.removed += 1,
+            }
+        }
+
+        let mut checked = Vec::new();
+        for (((scope, receipt), (offset, kept_since)), (history, _)) in
+            keys.iter().copied().zip(records).zip(self.store.histories(&keys).await?)
+        {
+            // A spool's second copy of a delivery is not another delivery.
+            if history.outcomes.first().is_none_or(|first| first.offset >= offset) {
+                let (account, is_handled) =
+                    (Account::of(&history.outcomes), offset < converted && !audit.is_inconclusive);
+                let problem = history.outcomes.is_empty().then(|| "it has no receipt row".to_owned());
+                checked.push(Checked { scope, receipt, account, is_handled, kept_since, problem });
+            }
+        }
+        self.check_events(&mut checked).await?;
+        self.check_letters(&mut checked).await?;
+        if checked.iter().any(|delivery| delivery.is_handled && delivery.problem.is_some()) {
+            self.check_again(&mut checked).await?;
+        }
+
+        let mut gaps = Vec::new();
+        for Checked { receipt, account, is_handled, problem, .. } in checked {
+            audit.accepted += 1;
+            match problem {
+                Some(problem) if is_handled => gaps.push(Gap { receipt, problem }),
+                Some(_) => *audit.states.entry(DeliveryState::Pending).or_default() += 1,
+                None => *audit.states.entry(account.state()).or_default() += 1,
+            }
+        }
+        audit.gaps += gaps.len() as u64;
+        Ok(gaps)
+    }
+
+    /// A replay's receipt can be stored a moment before its events, and a deletion may have begun meanwhile.
+    async fn check_again(&self, checked: &mut [Checked]) -> Result<()> {
+        self.fresh().await;
+        let snapshot = self.snapshot();
+        for delivery in checked.iter_mut() {
+            let received_at = delivery.receipt.received_at();
+            let is_kept = snapshot.app(delivery.scope.app()).is_none_or(|app| received_at >= app.kept_since());
+            delivery.is_handled &=
+                is_kept && snapshot.scope_at(delivery.scope.app(), delivery.scope.channel(), received_at).is_some();
+            delivery.problem.take_if(|_| delivery.account.state() != DeliveryState::Pending);
+        }
+        self.check_events(checked).await?;
+        self.check_letters(checked).await
+    }
+
+    async fn check_events(&self, checked: &mut [Checked]) -> Result<()> {
+        let events = checked.iter().enumerate().flat_map(|(at, delivery)| {
+            delivery.account.stored.values().map(move |id| (at, (delivery.scope, EventId::from(id.clone()))))
+        });
+        let (owners, ids): (Vec<_>, Vec<_>) = events.unzip();
+        for (owners, ids) in owners.chunks(EVENTS_PER_READ).zip(ids.chunks(EVENTS_PER_READ)) {
+            let (mut live, mut places) = (Vec::new(), Vec::new());
+            for ((at, (scope, id)), location) in owners.iter().zip(ids).zip(self.locate(ids).await?) {
+                let kept_since = checked[*at].kept_since;
+                // A sender's retry shares the rows of its first copy, which may have expired.
+                let may_have_expired =
+                    kept_since > Millis::MIN && id.home().is_none_or(|home| home.time() < kept_since);
+                match location {
+                    Location::Live(row) if row.received_at() >= kept_since => {
+                        live.push((*at, id));
+                        places.push((*scope, row.place));
+                    }
+                    Location::Missing if !may_have_expired => {
+                        checked[*at].problem = Some(format!("its event {} is missing", id.as_str()))
+                    }
+                    Location::Live(_) | Location::Deleted | Location::Missing => {}
+                }
+            }
+            for ((at, id), _) in
+                live.into_iter().zip(self.store.are_indexed(&places).await?).filter(|(_, is_indexed)| !is_indexed)
+            {
+                checked[at].problem = Some(format!("its event {} is missing from its entity's index", id.as_str()));
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_letters(&self, checked: &mut [Checked]) -> Result<()> {
+        let dead: Vec<_> = (0..checked.len()).filter(|at| !checked[*at].account.dead.is_empty()).collect();
+        let receipts: Vec<_> = dead.iter().map(|at| (checked[*at].scope, checked[*at].receipt)).collect();
+        let letters = dead.iter().flat_map(|at| {
+            let Checked { scope, receipt, account, .. } = &checked[*at];
+            account.dead.iter().map(move |(item, (error, _))| {
+                let group = hookmill_store::Group::of(&account.connector, error).id(scope.app());
+                (*at, (*scope, group, LetterId { receipt: *receipt, item: *item }))
+            })
+        });
+        let (owners, letters): (Vec<_>, Vec<_>) = letters.unzip();
+        let (bodies, listed) = tokio::try_join!(self.store.body_rows(&receipts), self.store.are_listed(&letters))?;
+        for (at, _) in owners.into_iter().zip(listed).filter(|(_, is_listed)| !is_listed) {
+            checked[at].problem = Some("a dead letter of it is missing from its group".into());
+        }
+        for (at, _) in dead.into_iter().zip(bodies).filter(|(_, body)| body.is_none()) {
+            checked[at].problem = Some("its dead letter's body is missing".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! The selected letters as a stream, newest first, in constant memory.
+
+use std::collections::{BinaryHeap, VecDeque};
+use std::ops::Range;
+
+use hookmill_proto::{Delivery, Millis, Receipt};
+use hookmill_store::{BodyRow, LetterId, LetterScan, Store};
+
+use super::groups::Pile;
+use super::search::Needle;
+use super::{OpenLetter, Selection};
+use crate::{Ops, Result};
+
+const PAGE_LETTERS: usize = 512;
+
+struct OpenPile {
+    pile: Pile,
+    scan: LetterScan,
+    letters: VecDeque<OpenLetter>,
+}
+
+/// Merges the piles. One is opened only once the merge has come down to its newest letter.
+pub struct LetterStream {
+    store: Store,
+    times: Range<Millis>,
+    ids: Vec<LetterId>,
+    before: Option<LetterId>,
+    needle: Option<Needle>,
+    page_letters: usize,
+    /// Newest last.
+    unopened: Vec<Pile>,
+    open: Vec<Option<OpenPile>>,
+    /// The next letter of each open pile, and where that is in `open`.
+    heads: BinaryHeap<(LetterId, usize)>,
+}
+
+/// The selected letters of one delivery.
+pub(super) struct Bundle {
+    pub letters: Vec<OpenLetter>,
+    /// None while it is still on its way to the store.
+    body: Option<BodyRow>,
+}
+
+impl Bundle {
+    pub fn receipt(&self) -> Receipt {
+        self.letters[0].id.receipt
+    }
+
+    pub async fn delivery(&self, store: &Store) -> Result<Option<Delivery>> {
+        match self.body.clone() {
+            Some(row) => Ok(Some(store.body(row).await?)),
+            None => Ok(None),
+        }
+    }
+}
+
+impl LetterStream {
+    /// The next letters, at least one; None at the end. A delivery's letters stay together.
+    pub async fn next(&mut self) -> Result<Option<Vec<OpenLetter>>> {
+        if self.needle.is_none() {
+            return self.next_unsearched().await;
+        }
+        Ok(self.next_bundles().await?.map(|bundles| bundles.into_iter().flat_map(|bundle| bundle.letters).collect()))
+    }
+
+    pub(super) async fn next_bundles(&mut self) -> Result<Option<Vec<Bundle>>> {
+        while let Some(letters) = self.next_unsearched().await? {
+            let by_delivery: Vec<_> = letters.chunk_by(|a, b| a.id.receipt == b.id.receipt).collect();
+            let receipts: Vec<_> =
+                by_delivery.iter().map(|letters| (letters[0].scope, letters[0].id.receipt)).collect();
+            let mut bundles = Vec::new();
+            for (letters, body) in by_delivery.into_iter().zip(self.store.body_rows(&receipts).await?) {
+                let bundle = Bundle { letters: letters.to_vec(), body };
+                let is_selected = match &self.needle {
+                    Some(needle) => {
+                        bundle.delivery(&self.store).await?.is_some_and(|delivery| needle.is_in(&delivery.body))
+                    }
+                    None => true,
+                };
+                bundles.extend(is_selected.then_some(bundle));
+            }
+            if !bundles.is_empty() {
+                return Ok(Some(bundles));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn next_unsearched(&mut self) -> Result<Option<Vec<OpenLetter>>> {
+        let mut page: Vec<OpenLetter> = Vec::new();
+        loop {
+            let newest = self.heads.peek().map(|(id, _)| id.receipt);
+            if let Some(pile) =
+                self.unopened.pop_if(|pile| newest.is_none_or(|receipt| receipt.received_at() <= pile.last_seen))
+            {
+                let times = self.times.start.max(pile.first_seen)..self.times.end.min(pile.last_seen + 1);
+                let scan = self.store.scan_letters(pile.scope, pile.id, times, self.before, self.page_letters);
+                self.open.push(Some(OpenPile { pile, scan, letters: VecDeque::new() }));
+                self.advance(self.open.len() - 1).await?;
+                continue;
+            }
+            let is_full = page.len() >= self.page_letters && page.last().map(|letter| letter.id.receipt) != newest;
+            let Some((id, at)) = self.heads.peek().copied().filter(|_| !is_full) else { break };
+            self.heads.pop();
+            let letter = self.open[at].as_mut().and_then(|open| open.letters.pop_front());
+            let is_named =
+                |named: &LetterId| named.receipt == id.receipt && named.item.is_none_or(|item| id.item == Some(item));
+            page.extend(letter.filter(|_| self.ids.is_empty() || self.ids.iter().any(is_named)));
+            self.advance(at).await?;
+        }
+        self.page_letters = PAGE_LETTERS.min(self.page_letters * 4);
+        Ok((!page.is_empty()).then_some(page))
+    }
+
+    /// Puts a pile's next letter among the heads, or closes the pile.
+    async fn advance(&mut self, at: usize) -> Result<()> {
+        while let Some(OpenPile { pile, scan, letters }) = &mut self.open[at] {
+            if let Some(next) = letters.front() {
+                self.heads.push((next.id, at));
+                break;
+            }
+            match scan.round().await? {
+                Some(rows) => letters.extend(rows.into_iter().map(|(id, letter)| OpenLetter {
+                    id,
+                    scope: pile.scope,
+                    group: pile.group.clone(),
+                    message: letter.message,
+                    attempts: letter.attempts,
+                    item_count: letter.item_count,
+                })),
+                None => self.open[at] = None,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Ops {
+    /// `wanted` is how many letters the caller expects to read. Letters that die after this call are left out.
+    pub async fn letters(&self, selection: &Selection, wanted: usize) -> Result<LetterStream> {
+        Ok(self.letters_of(self.piles(selection).await?, selection, wanted))
+    }
+
+    pub(super) fn letters_of(&self, mut piles: Vec<Pile>, selection: &Selection, wanted: usize) -> LetterStream {
+        let named = || selection.ids.iter().map(|id| id.receipt.received_at());
+        let start = selection.since.max(named().min()).unwrap_or(0);
+        let end = selection.until.into_iter().chain(named().max().map(|last| last + 1)).min().unwrap_or(Millis::MAX);
+        piles.retain(|pile| pile.first_seen < end && pile.last_seen >= start);
+        piles.sort_by_key(|pile| pile.last_seen);
+        LetterStream {
+            store: self.store.clone(),
+            times: start..end,
+            ids: selection.ids.clone(),
+            before: selection.before,
+            needle: selection.contains.as_deref().map(Needle::new),
+            page_letters: wanted.clamp(1, PAGE_LETTERS),
+            unopened: piles,
+            open: Vec::new(),
+            heads: BinaryHeap::new(),
+        }
+    }
+
+    /// The record that tries a bundle's letters again under the connector as it is now. None if it cannot be made.
+    pub(super) async fn replay_record(&self, bundle: &Bundle) -> Result<Option<Delivery>> {
+        Ok(bundle.delivery(&self.store).await?.map(|delivery| Delivery {
+            purpose: hookmill_proto::Purpose::Replay.into(),
+            filter_version: self.snapshot().filter_in_use(&delivery.connector),
+            items: bundle.letters.iter().rev().filter_map(|letter| letter.id.item).collect(),
+            item_count: bundle.letters[0].item_count,
+            ..delivery
+        }))
+    }
+}

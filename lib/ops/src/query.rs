@@ -1,0 +1,155 @@
+//! Reading the events that match a filter.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use hookmill_proto::json::Object;
+use hookmill_proto::{AppId, EntityHash, EventTime, Millis, Place};
+use hookmill_store::{EventRange, EventRow, EventScan, Scope, Store};
+
+use crate::{Ops, Result};
+
+/// How much of a stream is held at once, beside one event of any size.
+const CHUNK_BYTES: usize = 256 * 1024;
+/// A page up to this size is read once. A larger one is read twice, since its end must be known before it is sent.
+const MAX_HELD_PAGE_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct EventFilter {
+    pub start: Option<Millis>,
+    /// Not included.
+    pub until: Option<Millis>,
+    pub entity_type: Option<String>,
+    pub entity_id: Option<String>,
+    /// Any of these; all if there is none.
+    pub events: Vec<String>,
+    pub target_entity_type: Option<String>,
+    pub target_entity_id: Option<String>,
+    pub reversed: bool,
+    /// Start past this place, which a `Page` gave.
+    pub after: Option<Place>,
+}
+
+impl EventFilter {
+    fn times(&self) -> Range<Millis> {
+        self.start.unwrap_or(*EventTime::RANGE.start())..self.until.unwrap_or(EventTime::RANGE.end() + 1)
+    }
+
+    fn matches(&self, json: &[u8]) -> bool {
+        let wanted = [
+            ("entityType", self.entity_type.as_slice()),
+            ("entityId", self.entity_id.as_slice()),
+            ("event", &self.events),
+            ("targetEntityType", self.target_entity_type.as_slice()),
+            ("targetEntityId", self.target_entity_id.as_slice()),
+        ];
+        if wanted.iter().all(|(_, any_of)| any_of.is_empty()) {
+            return true;
+        }
+        let Some(event) = str::from_utf8(json).ok().and_then(|text| Object::parse(text).ok()) else { return false };
+        wanted.iter().all(|(field, any_of)| {
+            any_of.is_empty()
+                || event.text(field).ok().flatten().is_some_and(|found| any_of.iter().any(|text| *text == found))
+        })
+    }
+}
+
+/// A stored event.
+pub struct Found {
+    pub place: Place,
+    pub received_at: Millis,
+    pub json: Bytes,
+}
+
+/// Events in order of time, in constant memory.
+pub struct EventStream {
+    store: Store,
+    scan: EventScan,
+    filter: EventFilter,
+    kept_since: Millis,
+    rows: std::vec::IntoIter<EventRow>,
+    /// Read already, and to be given first.
+    held: Vec<Found>,
+    /// The place of the last event to give.
+    last: Option<Place>,
+    ended: bool,
+}
+
+impl EventStream {
+    /// The next events, at least one; None at the end.
+    pub async fn next(&mut self) -> Result<Option<Vec<Found>>> {
+        let (mut chunk, mut bytes) = (std::mem::take(&mut self.held), 0);
+        while bytes < CHUNK_BYTES && !self.ended {
+            let Some(row) = self.rows.next() else {
+                if !chunk.is_empty() {
+                    break;
+                }
+                match self.scan.round().await? {
+                    Some(rows) => self.rows = rows.into_iter(),
+                    None => self.ended = true,
+                }
+                continue;
+            };
+            let (place, received_at) = (row.place, row.received_at());
+            self.ended = self.last.is_some_and(|last| if self.filter.reversed { place < last } else { place > last });
+            if !self.ended && !row.is_blank() && received_at >= self.kept_since {
+                let json = self.store.event_json(row).await?;
+                if self.filter.matches(&json) {
+                    bytes += json.len();
+                    chunk.push(Found { place, received_at, json });
+                }
+            }
+        }
+        Ok((!chunk.is_empty()).then_some(chunk))
+    }
+}
+
+pub struct Page {
+    pub events: EventStream,
+    /// Where the next page starts, if there is one.
+    pub next: Option<Place>,
+}
+
+impl Ops {
+    /// The scope of a channel and the earliest time of receipt that it keeps. An app deleted just now has no events.
+    pub(crate) fn live_scope(&self, app: AppId, channel: &str) -> (Scope, Millis) {
+        let found = self.snapshot().app(app).and_then(|app| Some((app.scope(channel)?, app.kept_since())));
+        found.unwrap_or((Scope::new(app, channel, 0), Millis::MAX))
+    }
+
+    /// `wanted` is how many events the caller expects to read.
+    pub async fn events(&self, app: AppId, channel: &str, filter: EventFilter, wanted: usize) -> Result<EventStream> {
+        let (scope, kept_since) = self.live_scope(app, channel);
+        let entity =
+            filter.entity_type.as_deref().zip(filter.entity_id.as_deref()).map(|(kind, id)| EntityHash::of(kind, id));
+        let range =
+            EventRange { times: filter.times(), entity, after: filter.after, reversed: filter.reversed, wanted };
+        let scan = self.store.scan_events(scope, range).await?;
+        let (rows, held) = Default::default();
+        Ok(EventStream { store: self.store.clone(), scan, filter, kept_since, rows, held, last: None, ended: false })
+    }
+
+    /// Up to `limit` events.
+    pub async fn page(&self, app: AppId, channel: &str, filter: EventFilter, limit: usize) -> Result<Page> {
+        let mut events = self.events(app, channel, filter.clone(), limit.saturating_add(1)).await?;
+        let (mut held, mut count, mut bytes, mut last, mut has_more) = (Vec::new(), 0, 0, None, false);
+        while !has_more && let Some(mut chunk) = events.next().await? {
+            has_more = count + chunk.len() > limit;
+            chunk.truncate(limit - count);
+            count += chunk.len();
+            last = chunk.last().map(|event| event.place).or(last);
+            if bytes < MAX_HELD_PAGE_BYTES {
+                bytes += chunk.iter().map(|event| event.json.len()).sum::<usize>();
+                held.extend(chunk);
+            }
+        }
+        if held.len() < count {
+            events = self
+                .events(app, channel, EventFilter { after: held.last().map(|event| event.place), ..filter }, usize::MAX)
+                .await?;
+        } else {
+            events.ended = true;
+        }
+        Ok(Page { events: EventStream { held, last, ..events }, next: last.filter(|_| has_more) })
+    }
+}

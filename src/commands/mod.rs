@@ -1,0 +1,97 @@
+//! The commands that are not servers. They open the back ends directly.
+
+pub mod apps;
+pub mod connectors;
+pub mod health;
+pub mod keys;
+pub mod letters;
+pub mod migrate;
+pub mod transfer;
+
+use std::io::IsTerminal;
+
+use anyhow::{bail, ensure};
+use hookmill_ops::{Freshness, Ops};
+use hookmill_proto::{AppId, EventTime, Millis, now};
+use hookmill_queue::Group;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::backends::{Backends, Prepare};
+use crate::output::{Output, note};
+use crate::server::workers::Workers;
+use crate::settings::Settings;
+
+pub struct Context {
+    pub settings: Settings,
+    pub out: Output,
+    pub yes: bool,
+}
+
+impl Context {
+    /// For a command that touches only the catalog.
+    async fn ops(&self, prepare: Prepare) -> anyhow::Result<Ops> {
+        Ok(Backends::open(&self.settings, prepare).await?.ops)
+    }
+
+    /// For a command that needs the pipeline to move. On an embedded folder that no server has, it runs the workers.
+    async fn with_pipeline<T>(&self, work: impl AsyncFnOnce(&Backends) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let backends = Backends::open(&self.settings, Prepare::Nothing).await?;
+        let (mut tasks, finish) = (JoinSet::new(), CancellationToken::new());
+        if backends.kafka.is_none() && backends.queue.workers(Group::Sink).await? == 0 {
+            backends.ops.check_continuity().await?;
+            Workers::new(&backends, &Group::ALL).start(&mut tasks, None, &finish);
+        }
+        let done = work(&backends).await;
+        finish.cancel();
+        tasks.join_all().await.into_iter().collect::<anyhow::Result<()>>().and(done)
+    }
+
+    /// For a command that reads: it sees every write acknowledged before it began, or says that it may not.
+    async fn reading<T>(&self, work: impl AsyncFnOnce(&Ops) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        self.with_pipeline(async |backends| {
+            if backends.ops.fresh().await == Freshness::Stale {
+                note("warning: the pipeline is behind, so the latest deliveries may be missing here; see `hookmill status`");
+            }
+            work(&backends.ops).await
+        })
+        .await
+    }
+
+    /// Before what cannot be undone. With no terminal to ask on, only `--yes` will do.
+    fn confirm(&self, question: impl std::fmt::Display) -> anyhow::Result<()> {
+        if !self.yes && !std::io::stdin().is_terminal() {
+            bail!("{question} There is no terminal to ask on, so nothing was done: give --yes");
+        }
+        self.confirm_on_terminal(question)
+    }
+
+    /// Before what is weighty but loses nothing.
+    fn confirm_on_terminal(&self, question: impl std::fmt::Display) -> anyhow::Result<()> {
+        if !self.yes && std::io::stdin().is_terminal() {
+            note(format_args!("{question} [y/N]"));
+            let mut answer = String::new();
+            std::io::stdin().read_line(&mut answer)?;
+            ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was done");
+        }
+        Ok(())
+    }
+}
+
+/// A time, or a duration that long ago.
+fn moment(text: &str) -> Result<Millis, String> {
+    match humantime::parse_duration(text) {
+        Ok(ago) => Ok(now().saturating_sub(millis(ago)).max(0)),
+        Err(_) => {
+            text.parse().map(EventTime::millis).map_err(|problem| format!("it {problem}, or how long ago, such as 2h"))
+        }
+    }
+}
+
+fn millis(duration: std::time::Duration) -> Millis {
+    duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
+fn app_name(ops: &Ops, app: AppId) -> String {
+    ops.snapshot().app(app).map_or_else(|| app.to_string(), |app| app.name.clone())
+}

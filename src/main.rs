@@ -1,0 +1,49 @@
+//! The `hookmill` binary: arguments, wiring and printing. The work is done in the other crates.
+
+mod backends;
+mod cli;
+mod commands;
+mod output;
+mod server;
+mod settings;
+
+use std::io::{ErrorKind, IsTerminal};
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use crate::cli::Cli;
+use crate::settings::LogFormat;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() {
+    let done = if std::env::args_os().nth(1).is_some_and(|word| word == hookmill_connectors::FILTER_WORKER_COMMAND) {
+        hookmill_connectors::run_filter_worker().map_err(Into::into)
+    } else {
+        run(Cli::parse())
+    };
+    if let Err(error) = done {
+        // Whoever reads the output has had enough, as with `| head`.
+        if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
+            output::note(format_args!("error: {error:#}"));
+            std::process::exit(1);
+        }
+    }
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
+    let level = if cli.command.is_server() { &*cli.settings.log } else { "error" };
+    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(level)?).with_writer(std::io::stderr);
+    let is_terminal = std::io::stderr().is_terminal();
+    match cli.settings.log_format.unwrap_or(if is_terminal { LogFormat::Text } else { LogFormat::Json }) {
+        LogFormat::Text => logs.with_ansi(is_terminal).with_target(false).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
+    let runtime = tokio::runtime::Runtime::new()?;
+    let done = runtime.block_on(cli.run());
+    // A call to a broker that is away must not hold up the exit.
+    runtime.shutdown_background();
+    done
+}

@@ -1,0 +1,103 @@
+//! The list of metrics, and the gauges that describe the whole pipeline.
+
+use hookmill_ops::Monitor;
+use hookmill_queue::{Group, Topic};
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+
+const SECONDS_BUCKETS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Counter,
+    Gauge,
+    Histogram,
+}
+
+/// Name, kind, labels and meaning. `docs/metrics.md` is made from it.
+#[rustfmt::skip]
+pub const METRICS: [(&str, Kind, &str, &str); 24] = [
+    ("hookmill_deliveries_accepted_total", Kind::Counter, "connector", "Deliveries acknowledged to their senders"),
+    ("hookmill_refusals_total", Kind::Counter, "key, reason", "Requests refused, by the key's id (or none) and the reason"),
+    ("hookmill_publish_seconds", Kind::Histogram, "", "Time from publishing a delivery to its acknowledgement"),
+    ("hookmill_connections", Kind::Gauge, "", "Open connections of senders"),
+    ("hookmill_body_bytes_in_flight", Kind::Gauge, "", "Bytes of bodies being read or published"),
+    ("hookmill_spool_bytes", Kind::Gauge, "", "Bytes in the spool that Kafka does not have yet"),
+    ("hookmill_spooled_total", Kind::Counter, "", "Deliveries that went to the spool"),
+    ("hookmill_stale_reads_total", Kind::Counter, "", "Reads that stopped waiting for the pipeline"),
+    ("hookmill_events_converted_total", Kind::Counter, "connector", "Events published by this converter, repeats included"),
+    ("hookmill_dead_letters_total", Kind::Counter, "connector, reason", "Items that failed in this converter, repeats and replays included"),
+    ("hookmill_records_handled_total", Kind::Counter, "stage", "Records that this worker has handled"),
+    ("hookmill_batch_seconds", Kind::Histogram, "stage", "Time to handle and commit a batch"),
+    ("hookmill_stage_retries_total", Kind::Counter, "stage", "Batches that failed and were tried again"),
+    ("hookmill_assigned_partitions", Kind::Gauge, "stage", "Partitions that this worker reads"),
+    ("hookmill_records_lost_total", Kind::Counter, "topic", "Records that something else removed before they were handled"),
+    ("hookmill_records_unreadable_total", Kind::Counter, "topic", "Records skipped because Hookmill did not write them"),
+    ("hookmill_backlog_records", Kind::Gauge, "stage", "Whole pipeline: records waiting for the stage"),
+    ("hookmill_oldest_waiting_seconds", Kind::Gauge, "stage", "Whole pipeline: the age of the oldest of them"),
+    ("hookmill_arrival_rate", Kind::Gauge, "stage", "Whole pipeline: records a second that reach the stage"),
+    ("hookmill_drain_rate", Kind::Gauge, "stage", "Whole pipeline: records a second that the stage handles"),
+    ("hookmill_workers", Kind::Gauge, "stage", "Whole pipeline: members of the stage's group"),
+    ("hookmill_workers_needed", Kind::Gauge, "stage", "Whole pipeline: workers to keep up and clear the backlog in a minute, at the rate of one when last saturated"),
+    ("hookmill_stalled_partitions", Kind::Gauge, "stage", "Whole pipeline: partitions with records waiting and no commit for 30 s"),
+    ("hookmill_open_dead_letters", Kind::Gauge, "", "Whole pipeline: dead letters that are open"),
+];
+
+pub fn install() -> anyhow::Result<PrometheusHandle> {
+    let exporter = PrometheusBuilder::new().set_buckets(&SECONDS_BUCKETS)?.install_recorder()?;
+    for (name, kind, _, meaning) in METRICS {
+        match kind {
+            Kind::Counter => describe_counter!(name, meaning),
+            Kind::Gauge => describe_gauge!(name, meaning),
+            Kind::Histogram => describe_histogram!(name, meaning),
+        }
+    }
+    // An alert on an increase misses the first one unless the counter starts at 0.
+    for topic in Topic::ALL {
+        counter!("hookmill_records_lost_total", "topic" => topic.name()).absolute(0);
+        counter!("hookmill_records_unreadable_total", "topic" => topic.name()).absolute(0);
+    }
+    for group in Group::ALL {
+        counter!("hookmill_stage_retries_total", "stage" => group.name()).absolute(0);
+    }
+    counter!("hookmill_stale_reads_total").absolute(0);
+    Ok(exporter)
+}
+
+pub async fn watch(monitor: Monitor, exporter: PrometheusHandle) {
+    let upkeep = async {
+        loop {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            exporter.run_upkeep();
+        }
+    };
+    let sampling = async {
+        loop {
+            match monitor.sample().await {
+                Ok(status) => report(&status),
+                Err(error) => tracing::debug!(%error, "could not sample the pipeline"),
+            }
+            tokio::time::sleep(Monitor::INTERVAL).await;
+        }
+    };
+    tokio::join!(upkeep, sampling);
+}
+
+fn report(status: &hookmill_ops::Status) {
+    for stage in &status.stages {
+        for (name, value) in [
+            ("hookmill_backlog_records", stage.backlog as f64),
+            ("hookmill_oldest_waiting_seconds", stage.oldest_waiting_seconds),
+            ("hookmill_arrival_rate", stage.arrival_rate),
+            ("hookmill_drain_rate", stage.drain_rate),
+            ("hookmill_workers", stage.workers as f64),
+            ("hookmill_workers_needed", stage.workers_needed as f64),
+            ("hookmill_stalled_partitions", stage.stalled_partitions as f64),
+        ] {
+            gauge!(name, "stage" => stage.stage).set(value);
+        }
+    }
+    if let Some(open) = status.open_letters {
+        gauge!("hookmill_open_dead_letters").set(open as f64);
+    }
+}

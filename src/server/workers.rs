@@ -1,0 +1,58 @@
+//! Starting converters and sinks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hookmill_converter::ConverterStage;
+use hookmill_queue::{Group, Membership};
+use hookmill_sink::{Janitor, SinkStage};
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::backends::Backends;
+
+pub struct Workers {
+    backends: Backends,
+    members: Vec<(Group, Arc<Membership>)>,
+}
+
+impl Workers {
+    pub fn new(backends: &Backends, groups: &[Group]) -> Self {
+        Self { backends: backends.clone(), members: groups.iter().map(|group| (*group, Arc::default())).collect() }
+    }
+
+    pub fn memberships(&self) -> Vec<Arc<Membership>> {
+        self.members.iter().map(|(_, membership)| membership.clone()).collect()
+    }
+
+    /// With `keep_processed`, a sink also does the chores.
+    pub fn start(
+        self,
+        tasks: &mut JoinSet<anyhow::Result<()>>,
+        keep_processed: Option<Duration>,
+        finish: &CancellationToken,
+    ) {
+        for (group, membership) in self.members {
+            let (Backends { store, queue, catalog, .. }, finish) = (self.backends.clone(), finish.clone());
+            if let (Group::Sink, Some(keep_processed)) = (group, keep_processed) {
+                let janitor =
+                    Janitor { store: store.clone(), queue: queue.clone(), catalog: catalog.clone(), keep_processed };
+                tokio::spawn(janitor.run(membership.clone(), finish.clone()));
+            }
+            // A thread of its own, since a batch is long work that would hold up the gateway's requests.
+            tasks.spawn_blocking(move || {
+                Ok(match group {
+                    Group::Converter => Handle::current().block_on(queue.run(
+                        ConverterStage::new(queue.clone(), catalog),
+                        membership,
+                        finish,
+                    )),
+                    Group::Sink => {
+                        Handle::current().block_on(queue.run(SinkStage::new(store, catalog), membership, finish))
+                    }
+                }?)
+            });
+        }
+    }
+}
