@@ -132,7 +132,7 @@ impl<'a> Hookmill<'a> {
     /// Runs a command to its end. Its memory is sampled, so a command that ends at once shows none.
     pub fn run(&self, words: &[&str]) -> Result<Finished> {
         const SAMPLE_PERIOD: Duration = Duration::from_millis(100);
-        let name = words.iter().take(2).copied().collect::<Vec<_>>().join(" ");
+        let name = words.iter().take(2).copied().filter(|&word| word != APP).collect::<Vec<_>>().join(" ");
         let output = NamedTempFile::new_in(self.folder.path())?;
         let (cpu_before, started) = (meter::commands_cpu(), Instant::now());
         let process = Process::spawn(&name, self.command(words), self.folder.path(), Some(output.reopen()?))?;

@@ -13,7 +13,7 @@ use crate::pipeline::Pipeline;
 use crate::report::{Row, Sheet, Target};
 use crate::workload::{FILTER, ORDERS_FILTER, OUTDATED_FILTER};
 
-const LIST: &str = "List, one page";
+const LIST: &str = "List, a page of 50";
 const GROUPS: &str = "Groups";
 
 pub fn run(site: &Site, sheet: &mut Sheet) -> Result<()> {
@@ -45,7 +45,7 @@ fn incident(site: &Site, sheet: &mut Sheet, count: usize, healthy: &Row) -> Resu
     let mut rows = vec![sheet.record(&name("HTTP to dead letter"), |name| Ok(traffic.row(name, &replies, &usage)))];
 
     rows.push(sheet.record(&name(LIST), |name| {
-        repeat(name, &hookmill, &desk("list", &[]), |letters| {
+        repeat(name, &hookmill, &desk("list", &["--limit", "50"]), |letters| {
             ensure!(!letters.is_empty(), "the list is empty");
             Ok(())
         })

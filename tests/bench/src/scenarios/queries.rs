@@ -62,8 +62,10 @@ fn on_span(site: &Site, sheet: &mut Sheet, users: usize, span: &str, times: Time
     ];
     let rows = queries.map(|(what, targets, events_each)| {
         sheet.record(&name(what), |name| {
-            let row = read(site, name, &hookmill, &server, targets, 1, events_each)?;
-            Ok(Row { per_second: None, peak_megabytes: None, ..row })
+            // So few requests say nothing of CPU or memory.
+            let Row { name, count, p50_millis, p99_millis, .. } =
+                read(site, name, &hookmill, &server, targets, 1, events_each)?;
+            Ok(Row { name, count, p50_millis, p99_millis, ..Row::default() })
         })
     });
     Ok([imported].into_iter().chain(rows).collect())
