@@ -4,6 +4,8 @@ mod backends;
 mod cli;
 mod commands;
 mod output;
+#[cfg(test)]
+mod reference;
 mod server;
 mod settings;
 

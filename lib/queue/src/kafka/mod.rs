@@ -6,12 +6,12 @@ mod producer;
 mod settings;
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 pub use self::admin::{KafkaAdmin, TopicPlan};
@@ -54,6 +54,26 @@ impl ConsumerContext for Logged {}
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> KafkaResult<T> + Send + 'static) -> Result<T> {
     Ok(tokio::task::spawn_blocking(work).await.map_err(|error| QueueError::Unavailable(error.to_string()))??)
+}
+
+/// The usual answers for a moment after a topic is made or a broker stops.
+fn is_changing_hands(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::*;
+    matches!(
+        error.rdkafka_error_code(),
+        Some(
+            NotLeaderForPartition
+                | LeaderNotAvailable
+                | OffsetNotAvailable
+                | UnknownTopicOrPartition
+                | FencedLeaderEpoch
+                | UnknownLeaderEpoch
+                | NotCoordinator
+                | CoordinatorNotAvailable
+                | CoordinatorLoadInProgress
+                | BrokerTransportFailure
+        )
+    )
 }
 
 /// The offsets of a list that was sent in `asked`'s order. `absent` stands in where there is none.
@@ -104,7 +124,7 @@ impl Kafka {
     async fn observe<T: Send + 'static>(
         &self,
         group: Group,
-        ask: impl FnOnce(&BaseConsumer<Logged>) -> KafkaResult<T> + Send + 'static,
+        ask: impl Fn(&BaseConsumer<Logged>) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
         let slot = &self.observers[group as usize];
         let observer = match slot.get() {
@@ -115,7 +135,11 @@ impl Kafka {
             }
         };
         blocking(move || {
-            let answer = ask(&observer);
+            let (started, mut answer) = (Instant::now(), ask(&observer));
+            while answer.as_ref().is_err_and(is_changing_hands) && started.elapsed() < REQUEST_TIMEOUT {
+                std::thread::sleep(Duration::from_millis(50));
+                answer = ask(&observer);
+            }
             // Otherwise the errors of an outage would pile up unread.
             while observer.poll(Duration::ZERO).is_some() {}
             answer

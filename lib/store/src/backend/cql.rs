@@ -77,6 +77,7 @@ impl Cql {
             .known_nodes(&settings.nodes)
             .keyspaces_to_fetch([&settings.keyspace])
             .fetch_schema_metadata(false)
+            .fetch_full_schema_metadata(false)
             .default_execution_profile_handle(profile.into_handle());
         if let Some((user, password)) = settings.login {
             builder = builder.user(user, password);
