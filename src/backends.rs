@@ -99,7 +99,7 @@ impl Reached {
         }
         let partitions = match &self.kafka {
             None => 1,
-            Some(kafka) => match KafkaAdmin::new(kafka.clone())?.partitions().await? {
+            Some(kafka) => match KafkaAdmin::new(kafka.clone()).partitions().await? {
                 Some(partitions) => partitions,
                 None if prepare == Prepare::Everything => new_topics(settings).partitions,
                 None => bail!("the topics do not exist: run `hookmill migrate`"),
@@ -123,7 +123,7 @@ impl Backends {
         let store = reached.open_store(settings, prepare).await?;
         let layout = *store.layout();
         let queue = match reached.kafka.clone() {
-            Some(kafka) => Queue::kafka(kafka, layout.partitions, layout.offset_base)?,
+            Some(kafka) => Queue::kafka(kafka, layout.partitions, layout.offset_base),
             None => Queue::embedded(&settings.data_dir, layout.offset_base)?,
         };
         let catalog = Catalog::load(store.clone()).await?;
@@ -135,7 +135,7 @@ impl Backends {
     pub async fn check_topics(&self, settings: &Settings, prepare: Prepare) -> hookmill_queue::Result<()> {
         let Some(kafka) = self.kafka.clone() else { return Ok(()) };
         let (admin, plan) =
-            (KafkaAdmin::new(kafka)?, TopicPlan { partitions: self.queue.partitions(), ..new_topics(settings) });
+            (KafkaAdmin::new(kafka), TopicPlan { partitions: self.queue.partitions(), ..new_topics(settings) });
         if prepare == Prepare::Everything {
             admin.create_topics(plan).await?;
         }

@@ -31,7 +31,7 @@ impl Migrate {
             if let Some(kafka) = kafka {
                 // As comments, so that the whole output can go to cqlsh.
                 lines.extend(
-                    KafkaAdmin::new(kafka)?
+                    KafkaAdmin::new(kafka)
                         .commands(new_topics(settings))
                         .await?
                         .iter()

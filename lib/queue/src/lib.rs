@@ -113,8 +113,8 @@ impl Queue {
         Ok(Self { backend: Arc::new(embedded::Embedded::open(folder)?), partitions: 1, base: offset_base })
     }
 
-    pub fn kafka(settings: KafkaSettings, partitions: u16, offset_base: i64) -> Result<Self> {
-        Ok(Self { backend: Arc::new(kafka::Kafka::new(settings, partitions)?), partitions, base: offset_base })
+    pub fn kafka(settings: KafkaSettings, partitions: u16, offset_base: i64) -> Self {
+        Self { backend: Arc::new(kafka::Kafka::new(settings, partitions)), partitions, base: offset_base }
     }
 
     pub fn partitions(&self) -> u16 {

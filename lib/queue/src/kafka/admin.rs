@@ -4,13 +4,15 @@ use std::time::{Duration, Instant};
 
 use rdkafka::TopicPartitionList;
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::types::RDKafkaRespErr;
 
-use super::{KafkaSettings, Logged, blocking};
-use crate::{QueueError, Result, Topic};
+use super::{KafkaSettings, Logged, Observer};
+use crate::{Group, QueueError, Result, Topic};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_REPLICATION: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +56,7 @@ struct Shape {
 
 pub struct KafkaAdmin {
     settings: KafkaSettings,
-    client: std::sync::Arc<AdminClient<Logged>>,
+    observer: Observer,
 }
 
 fn options() -> AdminOptions {
@@ -62,27 +64,32 @@ fn options() -> AdminOptions {
 }
 
 impl KafkaAdmin {
-    pub fn new(settings: KafkaSettings) -> Result<Self> {
-        Ok(Self { client: std::sync::Arc::new(settings.client(&[]).create_with_context(Logged)?), settings })
+    pub fn new(settings: KafkaSettings) -> Self {
+        Self { observer: Observer::new(&settings, Group::Converter), settings }
+    }
+
+    fn client(&self) -> Result<AdminClient<Logged>> {
+        Ok(self.settings.client(&[]).create_with_context(Logged)?)
     }
 
     /// The number of brokers, and the topic's shape if it exists.
     async fn describe(&self, topic: Topic) -> Result<(usize, Option<Shape>)> {
-        let (client, name) = (self.client.clone(), self.settings.topic_name(topic));
-        blocking(move || {
-            let metadata = client.inner().fetch_metadata(Some(&name), TIMEOUT)?;
-            let shape = match metadata.topics().first().map(|topic| (topic.error(), topic.partitions())) {
-                Some((None, partitions @ [first, ..])) => {
-                    Some(Shape { partitions: partitions.len(), replication: first.replicas().len() })
-                }
-                Some((Some(error), _)) if error != RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
-                    return Err(rdkafka::error::KafkaError::MetadataFetch(error.into()));
-                }
-                _ => None,
-            };
-            Ok((metadata.brokers().len(), shape))
-        })
-        .await
+        let name = self.settings.topic_name(topic);
+        self.observer
+            .ask(move |client| {
+                let metadata = client.fetch_metadata(Some(&name), DESCRIBE_TIMEOUT)?;
+                let shape = match metadata.topics().first().map(|topic| (topic.error(), topic.partitions())) {
+                    Some((None, partitions @ [first, ..])) => {
+                        Some(Shape { partitions: partitions.len(), replication: first.replicas().len() })
+                    }
+                    Some((Some(error), _)) if error != RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
+                        return Err(rdkafka::error::KafkaError::MetadataFetch(error.into()));
+                    }
+                    _ => None,
+                };
+                Ok((metadata.brokers().len(), shape))
+            })
+            .await
     }
 
     /// Of the deliveries topic, if it exists.
@@ -112,13 +119,14 @@ impl KafkaAdmin {
 
     /// Makes the topics that are missing, and so needs no admin right where none is.
     pub async fn create_topics(&self, plan: TopicPlan) -> Result<()> {
+        let client = self.client()?;
         for topic in Topic::ALL {
             let (brokers, None) = self.describe(topic).await? else { continue };
             let (name, replication) = (self.settings.topic_name(topic), Self::replication(plan, brokers));
             let needs = requirements(topic, plan.max_body_bytes, replication);
             let new = NewTopic::new(&name, plan.partitions.into(), TopicReplication::Fixed(replication as i32));
             let new = needs.iter().fold(new, |new, need| new.set(need.name, &need.value));
-            match self.client.create_topics([&new], &options()).await?.remove(0) {
+            match client.create_topics([&new], &options()).await?.remove(0) {
                 Ok(_) | Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
                 Err((_, error)) => {
                     return Err(QueueError::Unfit(format!(
@@ -127,25 +135,26 @@ impl KafkaAdmin {
                 }
             }
         }
-        // Brokers learn of a new topic a moment after the controller.
-        let started = Instant::now();
-        for topic in Topic::ALL {
-            while self.describe(topic).await?.1.is_none() && started.elapsed() < TIMEOUT {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-        }
         Ok(())
     }
 
     /// Refuses topics that would break a promise, with every fault and its fix.
     pub async fn check_topics(&self, plan: TopicPlan) -> Result<()> {
-        let faults = futures::future::try_join_all(Topic::ALL.map(|topic| self.faults(topic, plan))).await?.concat();
+        let client = self.client()?;
+        let faults =
+            futures::future::try_join_all(Topic::ALL.map(|topic| self.faults(&client, topic, plan))).await?.concat();
         if faults.is_empty() { Ok(()) } else { Err(QueueError::Unfit(faults.join("\n"))) }
     }
 
-    async fn faults(&self, topic: Topic, plan: TopicPlan) -> Result<Vec<String>> {
+    async fn faults(&self, client: &AdminClient<Logged>, topic: Topic, plan: TopicPlan) -> Result<Vec<String>> {
         let name = self.settings.topic_name(topic);
-        let Some(shape) = self.describe(topic).await?.1 else {
+        let (started, mut shape) = (Instant::now(), self.describe(topic).await?.1);
+        // Each broker learns of a new topic a moment after the controller.
+        while shape.is_none() && started.elapsed() < DESCRIBE_TIMEOUT {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            shape = self.describe(topic).await?.1;
+        }
+        let Some(shape) = shape else {
             return Ok(vec![format!("the topic {name} does not exist: run `hookmill migrate`")]);
         };
         let mut faults = Vec::new();
@@ -156,7 +165,7 @@ impl KafkaAdmin {
                 shape.partitions, plan.partitions
             ));
         }
-        let described = self.client.describe_configs([&ResourceSpecifier::Topic(&name)], &options()).await?.remove(0);
+        let described = client.describe_configs([&ResourceSpecifier::Topic(&name)], &options()).await?.remove(0);
         match described {
             Ok(config) if !config.entries.is_empty() => {
                 faults.extend(config_faults(&name, topic, &config, &shape, plan))
@@ -170,7 +179,8 @@ impl KafkaAdmin {
     }
 
     pub(super) async fn delete_records(&self, before: TopicPartitionList) -> Result<()> {
-        let deleted = self.client.delete_records(&before, &options());
+        let client = self.client()?;
+        let deleted = client.delete_records(&before, &options());
         Ok(deleted.await?.elements().iter().try_for_each(|partition| partition.error())?)
     }
 }

@@ -308,7 +308,7 @@ impl KafkaSubscription {
                     Offset::Offset(offset),
                 )?;
             }
-            consumer.commit(&list, CommitMode::Sync)
+            Ok(consumer.commit(&list, CommitMode::Sync)?)
         });
         if let Err(error) = committed.await {
             tracing::debug!(%error, "a commit failed and will be tried again");

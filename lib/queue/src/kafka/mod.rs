@@ -2,19 +2,21 @@
 
 mod admin;
 mod consumer;
+mod observer;
 mod producer;
 mod settings;
 
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::KafkaError;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 pub use self::admin::{KafkaAdmin, TopicPlan};
+use self::observer::{Observer, list_offsets, offsets_in};
 use self::producer::Publisher;
 pub use self::settings::KafkaSettings;
 use crate::backend::{Backend, Subscription};
@@ -50,51 +52,8 @@ impl ClientContext for Logged {
     }
 }
 
-impl ConsumerContext for Logged {}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> KafkaResult<T> + Send + 'static) -> Result<T> {
-    Ok(tokio::task::spawn_blocking(work).await.map_err(|error| QueueError::Unavailable(error.to_string()))??)
-}
-
-/// The usual answers for a moment after a topic is made or a broker stops.
-fn is_changing_hands(error: &KafkaError) -> bool {
-    use RDKafkaErrorCode::*;
-    matches!(
-        error.rdkafka_error_code(),
-        Some(
-            NotLeaderForPartition
-                | LeaderNotAvailable
-                | OffsetNotAvailable
-                | UnknownTopicOrPartition
-                | FencedLeaderEpoch
-                | UnknownLeaderEpoch
-                | NotCoordinator
-                | CoordinatorNotAvailable
-                | CoordinatorLoadInProgress
-                | BrokerTransportFailure
-        )
-    )
-}
-
-/// The offsets of a list that was sent in `asked`'s order. `absent` stands in where there is none.
-fn offsets_in(asked: &TopicPartitionList, answer: &TopicPartitionList, absent: i64) -> KafkaResult<Vec<i64>> {
-    let offset = |asked: rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
-        let Some(found) = answer.find_partition(asked.topic(), asked.partition()) else { return Ok(absent) };
-        found.error()?;
-        Ok(if let Offset::Offset(offset) = found.offset() { offset } else { absent })
-    };
-    asked.elements().into_iter().map(offset).collect()
-}
-
-/// The offsets at `position`, where -1 stands for the end.
-fn list_offsets<C: ConsumerContext>(
-    consumer: &BaseConsumer<C>,
-    partitions: &TopicPartitionList,
-    at: Offset,
-) -> KafkaResult<Vec<i64>> {
-    let mut asked = partitions.clone();
-    asked.set_all_offsets(at)?;
-    offsets_in(partitions, &consumer.offsets_for_times(asked, REQUEST_TIMEOUT)?, -1)
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| QueueError::Unavailable(error.to_string()))?
 }
 
 pub struct Kafka {
@@ -102,15 +61,14 @@ pub struct Kafka {
     partitions: u16,
     prompt: Publisher,
     bulk: Publisher,
-    /// Ask for a group's offsets without joining it. Like the publishers, they connect on first use.
-    observers: [OnceLock<Arc<BaseConsumer<Logged>>>; 2],
-    admin: OnceLock<KafkaAdmin>,
+    /// By group.
+    observers: [Observer; 2],
 }
 
 impl Kafka {
-    pub fn new(settings: KafkaSettings, partitions: u16) -> Result<Self> {
+    pub fn new(settings: KafkaSettings, partitions: u16) -> Self {
         let (prompt, bulk) = (Publisher::new(&settings, Pace::Prompt), Publisher::new(&settings, Pace::Bulk));
-        Ok(Self { settings, partitions, prompt, bulk, observers: Default::default(), admin: OnceLock::new() })
+        Self { observers: Group::ALL.map(|group| Observer::new(&settings, group)), settings, partitions, prompt, bulk }
     }
 
     fn partition_list(&self, topics: &[Topic]) -> TopicPartitionList {
@@ -119,32 +77,6 @@ impl Kafka {
             list.add_partition_range(&self.settings.topic_name(*topic), 0, i32::from(self.partitions) - 1);
         }
         list
-    }
-
-    async fn observe<T: Send + 'static>(
-        &self,
-        group: Group,
-        ask: impl Fn(&BaseConsumer<Logged>) -> KafkaResult<T> + Send + 'static,
-    ) -> Result<T> {
-        let slot = &self.observers[group as usize];
-        let observer = match slot.get() {
-            Some(observer) => observer.clone(),
-            None => {
-                let made = Arc::new(self.settings.consumer(group).create_with_context(Logged)?);
-                slot.get_or_init(|| made).clone()
-            }
-        };
-        blocking(move || {
-            let (started, mut answer) = (Instant::now(), ask(&observer));
-            while answer.as_ref().is_err_and(is_changing_hands) && started.elapsed() < REQUEST_TIMEOUT {
-                std::thread::sleep(Duration::from_millis(50));
-                answer = ask(&observer);
-            }
-            // Otherwise the errors of an outage would pile up unread.
-            while observer.poll(Duration::ZERO).is_some() {}
-            answer
-        })
-        .await
     }
 }
 
@@ -175,33 +107,36 @@ impl Backend for Kafka {
 
     async fn offsets(&self, topics: &[Topic], position: Position) -> Result<Vec<i64>> {
         let partitions = self.partition_list(topics);
-        self.observe(Group::Converter, move |observer| match position {
-            Position::Start => list_offsets(observer, &partitions, Offset::Beginning),
-            Position::End => list_offsets(observer, &partitions, Offset::End),
-            Position::Time(time) => {
-                let ends = list_offsets(observer, &partitions, Offset::End)?;
-                let found = list_offsets(observer, &partitions, Offset::Offset(time.max(0)))?;
-                Ok(found.into_iter().zip(ends).map(|(found, end)| if found < 0 { end } else { found }).collect())
-            }
-        })
-        .await
+        self.observers[0]
+            .ask(move |observer| match position {
+                Position::Start => list_offsets(observer, &partitions, Offset::Beginning),
+                Position::End => list_offsets(observer, &partitions, Offset::End),
+                Position::Time(time) => {
+                    let ends = list_offsets(observer, &partitions, Offset::End)?;
+                    let found = list_offsets(observer, &partitions, Offset::Offset(time.max(0)))?;
+                    Ok(found.into_iter().zip(ends).map(|(found, end)| if found < 0 { end } else { found }).collect())
+                }
+            })
+            .await
     }
 
     async fn committed(&self, group: Group) -> Result<Vec<i64>> {
         let partitions = self.partition_list(group.topics());
-        self.observe(group, move |observer| {
-            offsets_in(&partitions, &observer.committed_offsets(partitions.clone(), REQUEST_TIMEOUT)?, 0)
-        })
-        .await
+        self.observers[group as usize]
+            .ask(move |observer| {
+                offsets_in(&partitions, &observer.committed_offsets(partitions.clone(), REQUEST_TIMEOUT)?, 0)
+            })
+            .await
     }
 
     async fn workers(&self, group: Group) -> Result<usize> {
         let name = self.settings.group_name(group);
-        self.observe(group, move |observer| {
-            let found = observer.fetch_group_list(Some(&name), REQUEST_TIMEOUT)?;
-            Ok(found.groups().iter().map(|group| group.members().len()).sum())
-        })
-        .await
+        self.observers[group as usize]
+            .ask(move |observer| {
+                let found = observer.fetch_group_list(Some(&name), REQUEST_TIMEOUT)?;
+                Ok(found.groups().iter().map(|group| group.members().len()).sum())
+            })
+            .await
     }
 
     async fn trim(&self, topics: &[Topic], before: Vec<i64>) -> Result<()> {
@@ -215,13 +150,6 @@ impl Backend for Kafka {
         if due.count() == 0 {
             return Ok(());
         }
-        let admin = match self.admin.get() {
-            Some(admin) => admin,
-            None => {
-                let made = KafkaAdmin::new(self.settings.clone())?;
-                self.admin.get_or_init(|| made)
-            }
-        };
-        admin.delete_records(due).await
+        KafkaAdmin::new(self.settings.clone()).delete_records(due).await
     }
 }

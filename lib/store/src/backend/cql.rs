@@ -76,7 +76,6 @@ impl Cql {
         let mut builder = SessionBuilder::new()
             .known_nodes(&settings.nodes)
             .keyspaces_to_fetch([&settings.keyspace])
-            .fetch_schema_metadata(false)
             .fetch_full_schema_metadata(false)
             .default_execution_profile_handle(profile.into_handle());
         if let Some((user, password)) = settings.login {

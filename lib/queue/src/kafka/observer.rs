@@ -1,0 +1,118 @@
+//! Asking the brokers about topics and groups, without joining one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+
+use super::{KafkaSettings, REQUEST_TIMEOUT, blocking};
+use crate::{Group, QueueError, Result};
+
+/// Keeps the latest reason why a broker could not be reached. A failed request says only that it timed out.
+#[derive(Default)]
+pub struct LastFailure(Mutex<Option<String>>);
+
+impl ClientContext for LastFailure {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            *self.0.lock() = Some(reason.to_owned());
+        }
+    }
+}
+
+impl ConsumerContext for LastFailure {}
+
+/// It connects on first use.
+pub struct Observer {
+    config: ClientConfig,
+    client: Mutex<Option<Arc<BaseConsumer<LastFailure>>>>,
+}
+
+impl Observer {
+    pub fn new(settings: &KafkaSettings, group: Group) -> Self {
+        Self { config: settings.consumer(group), client: Mutex::default() }
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        ask: impl Fn(&BaseConsumer<LastFailure>) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let client = match &mut *self.client.lock() {
+            Some(client) => client.clone(),
+            empty => empty.insert(Arc::new(self.config.create_with_context(LastFailure::default())?)).clone(),
+        };
+        blocking(move || {
+            let (started, mut answer) = (Instant::now(), ask(&client));
+            while answer.as_ref().is_err_and(is_changing_hands) && started.elapsed() < REQUEST_TIMEOUT {
+                std::thread::sleep(Duration::from_millis(50));
+                answer = ask(&client);
+            }
+            // Reports reach the context only through a poll, and would otherwise pile up.
+            while client.poll(if answer.is_ok() { Duration::ZERO } else { Duration::from_millis(10) }).is_some() {}
+            let failure = client.context().0.lock().take();
+            answer.map_err(|error| {
+                failure.map_or_else(
+                    || error.clone().into(),
+                    |reason| QueueError::Unavailable(format!("{error}: {reason}")),
+                )
+            })
+        })
+        .await
+    }
+}
+
+impl Drop for Observer {
+    /// Closing a consumer blocks for a while, and for long if the brokers are away.
+    fn drop(&mut self) {
+        if let Some(client) = self.client.get_mut().take() {
+            std::thread::spawn(move || drop(client));
+        }
+    }
+}
+
+/// The usual answers for a moment after a topic is made or a broker stops.
+fn is_changing_hands(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::*;
+    matches!(
+        error.rdkafka_error_code(),
+        Some(
+            NotLeaderForPartition
+                | LeaderNotAvailable
+                | OffsetNotAvailable
+                | UnknownTopicOrPartition
+                | FencedLeaderEpoch
+                | UnknownLeaderEpoch
+                | NotCoordinator
+                | CoordinatorNotAvailable
+                | CoordinatorLoadInProgress
+                | BrokerTransportFailure
+        )
+    )
+}
+
+/// The offsets of a list that was sent in `asked`'s order. `absent` stands in where there is none.
+pub fn offsets_in(asked: &TopicPartitionList, answer: &TopicPartitionList, absent: i64) -> KafkaResult<Vec<i64>> {
+    let offset = |asked: rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
+        let Some(found) = answer.find_partition(asked.topic(), asked.partition()) else { return Ok(absent) };
+        found.error()?;
+        Ok(if let Offset::Offset(offset) = found.offset() { offset } else { absent })
+    };
+    asked.elements().into_iter().map(offset).collect()
+}
+
+/// The offsets at `position`, where -1 stands for the end.
+pub fn list_offsets<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    partitions: &TopicPartitionList,
+    at: Offset,
+) -> KafkaResult<Vec<i64>> {
+    let mut asked = partitions.clone();
+    asked.set_all_offsets(at)?;
+    offsets_in(partitions, &consumer.offsets_for_times(asked, REQUEST_TIMEOUT)?, -1)
+}
