@@ -104,7 +104,9 @@ impl Sources {
 /// shape between event types, and that must not cost the event.
 pub fn find_text<'a>(object: &Object<'a>, path: &str) -> Option<Cow<'a, str>> {
     match path.split_once('.') {
-        Some((name, rest)) => find_text(&find_object(object, name)?, rest),
+        Some((name, rest)) => {
+            plain_text(&rest.split('.').try_fold(object.get(name)?.clone(), |value, name| value.first_member(name))?)
+        }
         None => object.get(path).and_then(plain_text),
     }
 }
@@ -115,7 +117,7 @@ pub fn find_object<'a>(object: &Object<'a>, name: &str) -> Option<Object<'a>> {
 
 /// A member that is an id, or an object with an `id`.
 pub fn find_id<'a>(object: &Object<'a>, name: &str) -> Option<Cow<'a, str>> {
-    find_text(object, name).or_else(|| find_text(&find_object(object, name)?, "id"))
+    find_text(object, name).or_else(|| plain_text(&object.get(name)?.first_member("id")?))
 }
 
 fn plain_text<'a>(value: &Json<'a>) -> Option<Cow<'a, str>> {

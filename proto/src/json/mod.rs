@@ -160,6 +160,15 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// One member of a large object, without the cost of those after it. Where its name repeats, this is the first.
+    pub fn first_member(&self, name: &str) -> Option<Self> {
+        match (self.kind(), &self.0) {
+            (Kind::Object, Cow::Borrowed(text)) => object::first_member(text, name),
+            (Kind::Object, Cow::Owned(text)) => object::first_member(text, name).map(Json::into_owned),
+            _ => None,
+        }
+    }
+
     pub fn elements(&self, field: &str) -> Result<Vec<Self>, ConnectorError> {
         match (self.kind(), &self.0) {
             (Kind::Array, Cow::Borrowed(text)) => Self::parse_array(text),
@@ -238,6 +247,13 @@ mod tests {
     fn half_a_surrogate_pair_is_readable_in_a_name_and_in_text() {
         let object = Object::parse(r#"{"\ud83d":1,"id":"a\ud83d"}"#).unwrap();
         assert_eq!(object.text("id").unwrap().unwrap(), "a\u{fffd}");
+    }
+
+    #[test]
+    fn a_member_is_found_at_its_own_level_only() {
+        let json = Json::parse(r#"{"owner":{"id":1,"login":"a"},"id":2,"name":"b"}"#).unwrap();
+        let found = ["id", "name", "login"].map(|name| json.first_member(name).map(|value| value.as_str().to_owned()));
+        assert_eq!(found, [Some("2".to_owned()), Some("\"b\"".to_owned()), None]);
     }
 
     #[test]

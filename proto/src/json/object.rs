@@ -127,6 +127,37 @@ impl<'de> Deserialize<'de> for Object<'de> {
     }
 }
 
+/// The first member of that name in a valid JSON object. What follows it is not read.
+pub(super) fn first_member<'a>(object: &'a str, name: &str) -> Option<Json<'a>> {
+    struct Search<'s, 'a> {
+        name: &'s str,
+        found: &'s mut Option<Json<'a>>,
+    }
+
+    impl<'a> Visitor<'a> for Search<'_, 'a> {
+        type Value = ();
+
+        fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+            formatter.write_str("an object")
+        }
+
+        fn visit_map<Map: MapAccess<'a>>(self, mut map: Map) -> Result<(), Map::Error> {
+            while let Some((name, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+                if unquote(name.get()) == self.name {
+                    *self.found = Some(value.into());
+                    break;
+                }
+            }
+            Ok(())
+        }
+    }
+
+    let mut found = None;
+    // serde_json complains of the members that were left unread.
+    let _ = serde_json::Deserializer::from_str(object).deserialize_map(Search { name, found: &mut found });
+    found
+}
+
 /// The content of a valid JSON string.
 pub(super) fn unquote(quoted: &str) -> Cow<'_, str> {
     /// serde_json lets half a surrogate pair through only when it is asked for bytes.
