@@ -63,7 +63,7 @@ fn job<'a>(snapshot: &'a Snapshot, delivery: &'a Delivery) -> Result<(&'a Delive
 
 impl Stage for ConverterStage {
     const GROUP: Group = Group::Converter;
-    const BUSY_INTERVAL: Duration = Duration::from_millis(40);
+    const BUSY_INTERVAL: Duration = Duration::from_millis(100);
 
     async fn handle(&mut self, batch: &[Run]) -> Result<(), Outage> {
         let mut outbox = Outbox::new(self.queue.clone(), self.repeats);

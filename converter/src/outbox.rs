@@ -6,10 +6,11 @@ use hookmill_proto::{
     ConnectorError, Converted, DeadLetter, Delivery, Event, EventKind, FORMAT, Outcome, Outcomes, Purpose, Reason,
     Repeat, max_derived_bytes,
 };
-use hookmill_queue::{Outgoing, Pace, Queue, Result, Run, Topic};
+use hookmill_queue::{Outgoing, Pace, Queue, QueueError, Result, Run, Topic};
 use prost::Message;
+use tokio::task::JoinHandle;
 
-const MAX_UNPUBLISHED_BYTES: usize = 8 << 20;
+const MAX_UNPUBLISHED_BYTES: usize = 2 << 20;
 /// Within the room that the topic leaves beside one delivery's largest outcome.
 const MAX_OUTCOMES_BYTES: usize = 768 * 1024;
 /// How far back to look for an equal kind. A miss only costs a repeated entry.
@@ -20,6 +21,8 @@ pub struct Outbox {
     repeats: bool,
     records: Vec<Outgoing>,
     bytes: usize,
+    /// The records before these are on their way while these are made.
+    publishing: Option<JoinHandle<Result<()>>>,
     partition: u16,
     outcomes: Outcomes,
     outcomes_bytes: usize,
@@ -35,6 +38,7 @@ impl Outbox {
             repeats,
             records: Vec::new(),
             bytes: 0,
+            publishing: None,
             partition: 0,
             outcomes: Outcomes::default(),
             outcomes_bytes: 0,
@@ -142,13 +146,22 @@ impl Outbox {
     }
 
     async fn publish(&mut self) -> Result<()> {
+        self.acknowledged().await?;
         self.bytes = 0;
         self.partitions_with_outcomes.clear();
-        self.queue.publish(std::mem::take(&mut self.records), Pace::Bulk).await
+        let (queue, records) = (self.queue.clone(), std::mem::take(&mut self.records));
+        self.publishing = Some(tokio::spawn(async move { queue.publish(records, Pace::Bulk).await }));
+        Ok(())
+    }
+
+    async fn acknowledged(&mut self) -> Result<()> {
+        let Some(publishing) = self.publishing.take() else { return Ok(()) };
+        publishing.await.map_err(|error| QueueError::Unavailable(error.to_string()))?
     }
 
     pub async fn finish(mut self) -> Result<()> {
         self.publish().await?;
+        self.acknowledged().await?;
         for (connector, counts) in self.counts {
             for (reason, count) in counts {
                 let connector = connector.clone();

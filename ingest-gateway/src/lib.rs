@@ -14,7 +14,7 @@ mod spool;
 mod webhooks;
 
 use hookmill_catalog::Catalog;
-use hookmill_queue::Queue;
+use hookmill_queue::{Pace, Queue};
 use tokio_util::sync::CancellationToken;
 
 use crate::access::RateLimits;
@@ -70,7 +70,10 @@ impl Gateway {
 
     /// Whether a delivery would be accepted now.
     pub async fn is_ready(&self) -> bool {
-        self.spool.as_ref().is_some_and(Spool::has_room) || self.queue.check_publishing().await.is_ok()
+        match &self.spool {
+            Some(spool) => spool.has_room() || self.queue.check_publishing(Pace::Bulk).await.is_ok(),
+            None => self.queue.check_publishing(Pace::Prompt).await.is_ok(),
+        }
     }
 
     /// The answer to a refused request. Every refusal passes here, and so leaves a trace.

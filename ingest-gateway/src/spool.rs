@@ -63,7 +63,7 @@ impl Spool {
         let Inner { local, remote, bytes, max_bytes, diverting, .. } = &*self.0;
         if !diverting.load(Ordering::Relaxed) || bytes.load(Ordering::Relaxed) == 0 {
             let publish =
-                remote.publish(vec![Outgoing::new(Topic::Deliveries, receipt.partition(), &delivery)], Pace::Prompt);
+                remote.publish(vec![Outgoing::new(Topic::Deliveries, receipt.partition(), &delivery)], Pace::Bulk);
             if let Ok(Ok(())) = tokio::time::timeout(PATIENCE, publish).await {
                 return Ok(());
             }
@@ -88,6 +88,7 @@ impl Spool {
     /// Hands deliveries on until `shutdown`. What is left then goes after the next start.
     pub async fn drain(self, shutdown: CancellationToken) -> Result<(), QueueError> {
         let tidy = async {
+            drop(self.0.remote.check_publishing(Pace::Bulk).await);
             loop {
                 metrics::gauge!("hookmill_spool_bytes").set(self.0.bytes.load(Ordering::Relaxed) as f64);
                 if let Err(error) = self.0.local.trim(Group::Converter, i64::MAX).await {
@@ -124,8 +125,8 @@ impl Stage for Spool {
                 }
             }
         }
-        // Through the producer that sent the first copies, so that none of them can land after its second.
-        self.0.remote.publish(records, Pace::Prompt).await?;
+        // At the pace of the first copies, so that none of them can land after its second.
+        self.0.remote.publish(records, Pace::Bulk).await?;
         self.0.diverting.store(false, Ordering::Relaxed);
         self.0.bytes.fetch_sub(bytes_of(batch), Ordering::Relaxed);
         Ok(())

@@ -252,8 +252,8 @@ mod tests {
     #[test]
     fn ids_never_change_between_releases() {
         let id = EventId::located(1_709_287_200_000, EntityHash::of("user", "u1"), &[b"segmentio", b"m1"]);
-        assert_eq!(id.as_str(), "LOCATED");
-        assert_eq!(EventId::claimed(&[b"github", b"d1"]).as_str(), "CLAIMED");
+        assert_eq!(id.as_str(), "040orubkqk06t41neoioqlk72ro0ff8bb08ujgl7");
+        assert_eq!(EventId::claimed(&[b"github", b"d1"]).as_str(), "oti6s41ljdv892qobcin2gfhse83qme7");
     }
 
     #[test]

@@ -43,7 +43,7 @@ impl SinkStage {
 
 impl Stage for SinkStage {
     const GROUP: Group = Group::Sink;
-    const BUSY_INTERVAL: Duration = Duration::from_millis(100);
+    const BUSY_INTERVAL: Duration = Duration::from_millis(200);
 
     async fn handle(&mut self, batch: &[Run]) -> Result<(), Outage> {
         // Taken out, so that a batch that fails leaves no half-kept books behind.

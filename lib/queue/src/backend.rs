@@ -6,14 +6,15 @@ use async_trait::async_trait;
 
 use crate::{Group, Membership, Outgoing, Pace, Position, Result, Run, Topic};
 
-/// A batch ends at either limit, so a worker's memory does not grow with its backlog.
-pub const MAX_BATCH_RECORDS: usize = 16_384;
-pub const MAX_BATCH_BYTES: usize = 6 << 20;
+/// Where a batch ends, so that a worker's memory does not grow with its backlog.
+pub fn is_full(records: usize, bytes: usize) -> bool {
+    records >= 16_384 || bytes >= 6 << 20
+}
 
 #[async_trait]
 pub trait Backend: Send + Sync {
     async fn publish(&self, records: Vec<Outgoing>, pace: Pace) -> Result<()>;
-    async fn check_publishing(&self) -> Result<()>;
+    async fn check_publishing(&self, pace: Pace) -> Result<()>;
     async fn subscribe(&self, group: Group, membership: Arc<Membership>) -> Result<Box<dyn Subscription>>;
     /// Reads each partition that has a start.
     async fn read(&self, topic: Topic, starts: Vec<Option<i64>>) -> Result<Box<dyn Subscription>>;
@@ -28,6 +29,9 @@ pub trait Backend: Send + Sync {
 pub trait Subscription: Send {
     /// Waits for records. Cancelling the call loses none. It rides out an outage, so an error is final.
     async fn next_batch(&mut self) -> Result<Vec<Run>>;
+
+    /// Returns once waiting would not make the next batch larger.
+    async fn until_full(&mut self);
 
     /// Marks every batch returned so far as handled. A commit that fails is made up for later, or the records are
     /// read again.

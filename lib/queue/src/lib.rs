@@ -60,7 +60,7 @@ impl Outgoing {
 pub enum Pace {
     /// A quick answer either way, because a sender is waiting.
     Prompt,
-    /// Throughput.
+    /// Throughput. Records that one process publishes so reach their partition in order, or not at all.
     Bulk,
 }
 
@@ -126,9 +126,9 @@ impl Queue {
         if records.is_empty() { Ok(()) } else { self.backend.publish(records, pace).await }
     }
 
-    /// Whether a prompt publish can be expected to succeed. The first call also prepares for one.
-    pub async fn check_publishing(&self) -> Result<()> {
-        self.backend.check_publishing().await
+    /// Whether a publish can be expected to succeed. The first call also prepares for one.
+    pub async fn check_publishing(&self, pace: Pace) -> Result<()> {
+        self.backend.check_publishing(pace).await
     }
 
     pub async fn offsets(&self, topics: &[Topic], position: Position) -> Result<Vec<i64>> {

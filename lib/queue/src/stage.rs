@@ -12,8 +12,9 @@ use crate::{Group, Incoming, Queue, Result, Run, shift};
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 
-/// After a batch of this many records, the pipeline counts as busy.
-const BUSY_RECORDS: usize = 128;
+/// The next batch starts this long after one for each record that it had, up to the stage's `BUSY_INTERVAL`. A few
+/// records therefore pass at once, and a flood gathers into batches that are large enough to be cheap.
+const INTERVAL_PER_RECORD: Duration = Duration::from_micros(100);
 
 /// Why a batch could not be handled just now. Bad input is never one: it becomes a dead letter.
 pub type Outage = Box<dyn std::error::Error + Send + Sync>;
@@ -22,7 +23,7 @@ pub trait Stage {
     const GROUP: Group;
     /// The label in metrics and logs.
     const NAME: &'static str = Self::GROUP.name();
-    /// When busy, batches start at least this far apart, so that each is large enough to be cheap.
+    /// How far apart batches start under heavy load, unless they are full.
     const BUSY_INTERVAL: Duration;
 
     /// Once this succeeds the offsets move on, so what it wrote is the only copy that anyone will read.
@@ -80,7 +81,6 @@ impl Queue {
         let mut subscription = self.backend.subscribe(S::GROUP, membership).await?;
         let handled = metrics::counter!("hookmill_records_handled_total", "stage" => S::NAME);
         let batch_seconds = metrics::histogram!("hookmill_batch_seconds", "stage" => S::NAME);
-        let mut last_records = 0;
         while let Some(batch) = shutdown.run_until_cancelled(subscription.next_batch()).await {
             let (mut batch, started) = (batch?, Instant::now());
             shift(&mut batch, self.base);
@@ -88,18 +88,14 @@ impl Queue {
                 break;
             }
             subscription.commit().await;
-            let (records, bytes) = batch
-                .iter()
-                .flat_map(|run| &run.records)
-                .fold((0, 0), |(records, bytes), record| (records + 1, bytes + record.payload.len()));
+            let records: usize = batch.iter().map(|run| run.records.len()).sum();
             drop(batch);
             handled.increment(records as u64);
             batch_seconds.record(started.elapsed());
-            let was_full = records >= crate::backend::MAX_BATCH_RECORDS || bytes >= crate::backend::MAX_BATCH_BYTES / 2;
-            if records + last_records >= BUSY_RECORDS && !was_full {
-                tokio::time::sleep(S::BUSY_INTERVAL.saturating_sub(started.elapsed())).await;
+            let pause = S::BUSY_INTERVAL.min(INTERVAL_PER_RECORD * records as u32).saturating_sub(started.elapsed());
+            if pause >= Duration::from_millis(1) {
+                drop(tokio::time::timeout(pause, subscription.until_full()).await);
             }
-            last_records = records;
         }
         subscription.close().await;
         Ok(())

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use crate::backend::{MAX_BATCH_BYTES, MAX_BATCH_RECORDS};
+use crate::backend::is_full;
 use crate::{Incoming, Position, QueueError, Result, Run, Topic};
 
 const FORMAT: i64 = 1;
@@ -129,8 +129,7 @@ pub fn read(connection: &Connection, topic: Topic, next: i64) -> Result<Option<R
         connection.prepare_cached("SELECT first, payloads FROM records WHERE topic = ? AND end > ? ORDER BY end")?;
     let mut rows = select.query(params![topic as u8, next])?;
     let (mut records, mut bytes) = (Vec::new(), 0);
-    while records.len() < MAX_BATCH_RECORDS
-        && bytes < MAX_BATCH_BYTES
+    while !is_full(records.len(), bytes)
         && let Some(row) = rows.next()?
     {
         let compressed = row.get_ref(1)?.as_blob().map_err(|_| corrupt())?;

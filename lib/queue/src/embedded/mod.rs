@@ -13,7 +13,7 @@ use rusqlite::Connection;
 use tokio::sync::watch;
 
 use self::writer::{Job, Writer};
-use crate::backend::{Backend, Subscription};
+use crate::backend::{Backend, Subscription, is_full};
 use crate::{Group, Membership, Outgoing, Pace, Position, QueueError, Result, Run, Topic};
 
 /// How soon a worker sees what another process published. Its own process wakes it at once.
@@ -61,7 +61,13 @@ impl Embedded {
 
     fn cursor(&self, next: Vec<(Topic, i64)>) -> Result<Box<dyn Subscription>> {
         let connection = Arc::new(log::connect(&self.folder)?.into());
-        Ok(Box::new(Cursor { connection, next, writer: self.writer.clone(), appended: self.writer.appended() }))
+        Ok(Box::new(Cursor {
+            connection,
+            next,
+            writer: self.writer.clone(),
+            appended: self.writer.appended(),
+            was_full: false,
+        }))
     }
 }
 
@@ -71,7 +77,7 @@ impl Backend for Embedded {
         self.writer.run(Job::Append(records)).await
     }
 
-    async fn check_publishing(&self) -> Result<()> {
+    async fn check_publishing(&self, _: Pace) -> Result<()> {
         self.writer.health().await
     }
 
@@ -116,6 +122,8 @@ struct Cursor {
     next: Vec<(Topic, i64)>,
     writer: Writer,
     appended: watch::Receiver<()>,
+    /// The last batch was, so more is probably waiting.
+    was_full: bool,
 }
 
 impl Cursor {
@@ -153,6 +161,8 @@ impl Subscription for Cursor {
                     for (topic, next) in &mut self.next {
                         *next = batch.iter().find(|run| run.topic == *topic).map_or(*next, |run| run.last_offset() + 1);
                     }
+                    let bytes = |run: &Run| run.records.iter().map(|record| record.payload.len()).sum();
+                    self.was_full = batch.iter().any(|run| is_full(run.records.len(), bytes(run)));
                     return Ok(batch);
                 }
                 Err(unfit @ QueueError::Unfit(_)) => return Err(unfit),
@@ -161,6 +171,12 @@ impl Subscription for Cursor {
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
             }
+        }
+    }
+
+    async fn until_full(&mut self) {
+        if !self.was_full {
+            std::future::pending().await
         }
     }
 

@@ -15,7 +15,7 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
 use super::{KafkaSettings, Logged, REQUEST_TIMEOUT, blocking, list_offsets, offsets_in};
-use crate::backend::{MAX_BATCH_BYTES, MAX_BATCH_RECORDS, Subscription};
+use crate::backend::{Subscription, is_full};
 use crate::{Group, Incoming, Membership, QueueError, Result, Run, Topic};
 
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
@@ -50,7 +50,7 @@ struct State {
 
 impl State {
     fn is_full(&self) -> bool {
-        self.records >= MAX_BATCH_RECORDS || self.bytes >= MAX_BATCH_BYTES
+        is_full(self.records, self.bytes)
     }
 }
 
@@ -332,6 +332,13 @@ impl Subscription for KafkaSubscription {
             }
             let patience = if self.commit_handled().await { Duration::MAX } else { COMMIT_RETRY_INTERVAL };
             drop(tokio::time::timeout(patience, self.consumer.context().filled.notified()).await);
+        }
+    }
+
+    async fn until_full(&mut self) {
+        let shared = self.consumer.context();
+        while !shared.state.lock().is_full() {
+            shared.filled.notified().await;
         }
     }
 

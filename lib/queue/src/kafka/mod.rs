@@ -17,11 +17,12 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 pub use self::admin::{KafkaAdmin, TopicPlan};
 use self::observer::{Observer, list_offsets, offsets_in};
-use self::producer::Publisher;
+use self::producer::{LINGER, PromptPublisher, Publisher};
 pub use self::settings::KafkaSettings;
 use crate::backend::{Backend, Subscription};
 use crate::{Group, Membership, Outgoing, Pace, Position, QueueError, Result, Topic};
 
+const BULK_TIMEOUT: Duration = Duration::from_secs(30);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl From<KafkaError> for QueueError {
@@ -59,7 +60,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
 pub struct Kafka {
     settings: KafkaSettings,
     partitions: u16,
-    prompt: Publisher,
+    prompt: PromptPublisher,
     bulk: Publisher,
     /// By group.
     observers: [Observer; 2],
@@ -67,7 +68,7 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn new(settings: KafkaSettings, partitions: u16) -> Self {
-        let (prompt, bulk) = (Publisher::new(&settings, Pace::Prompt), Publisher::new(&settings, Pace::Bulk));
+        let (prompt, bulk) = (PromptPublisher::new(&settings), Publisher::new(&settings, LINGER, BULK_TIMEOUT));
         Self { observers: Group::ALL.map(|group| Observer::new(&settings, group)), settings, partitions, prompt, bulk }
     }
 
@@ -89,8 +90,11 @@ impl Backend for Kafka {
         }
     }
 
-    async fn check_publishing(&self) -> Result<()> {
-        self.prompt.check().await
+    async fn check_publishing(&self, pace: Pace) -> Result<()> {
+        match pace {
+            Pace::Prompt => self.prompt.check().await,
+            Pace::Bulk => self.bulk.check().await,
+        }
     }
 
     async fn subscribe(&self, group: Group, membership: Arc<Membership>) -> Result<Box<dyn Subscription>> {

@@ -11,8 +11,9 @@ use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::oneshot;
 
 use super::{KafkaSettings, Logged, blocking};
-use crate::{Outgoing, Pace, QueueError, Result, Topic};
+use crate::{Outgoing, QueueError, Result, Topic};
 
+pub const LINGER: Duration = Duration::from_millis(1);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Shared by the records of one publish. It answers when the last of them lets go of it.
@@ -56,9 +57,9 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(settings: &KafkaSettings, pace: Pace) -> Self {
+    pub fn new(settings: &KafkaSettings, linger: Duration, timeout: Duration) -> Self {
         Self {
-            config: settings.producer(pace),
+            config: settings.producer(linger, timeout),
             topics: Topic::ALL.map(|topic| settings.topic_name(topic)),
             producer: RwLock::default(),
         }
@@ -122,5 +123,35 @@ impl Publisher {
             Ok(metadata.topics().iter().flat_map(|topic| topic.partitions()).any(|partition| partition.leader() >= 0))
         });
         if has_leader.await? { Ok(()) } else { Err(QueueError::Unavailable("no partition has a leader".into())) }
+    }
+}
+
+/// For senders who wait: a lone record leaves at once, and under load records share a request.
+///
+/// How long a producer lingers is fixed when it is made, so this takes two.
+pub struct PromptPublisher {
+    idle: Publisher,
+    busy: Publisher,
+    /// Each publish under way holds a reference.
+    under_way: Arc<()>,
+}
+
+impl PromptPublisher {
+    const TIMEOUT: Duration = Duration::from_secs(5);
+    const BUSY_PUBLISHES: usize = 8;
+
+    pub fn new(settings: &KafkaSettings) -> Self {
+        let [idle, busy] = [Duration::ZERO, LINGER].map(|linger| Publisher::new(settings, linger, Self::TIMEOUT));
+        Self { idle, busy, under_way: Arc::default() }
+    }
+
+    pub async fn publish(&self, records: Vec<Outgoing>) -> Result<()> {
+        let under_way = self.under_way.clone();
+        let publisher = if Arc::strong_count(&under_way) > Self::BUSY_PUBLISHES { &self.busy } else { &self.idle };
+        publisher.publish(records).await
+    }
+
+    pub async fn check(&self) -> Result<()> {
+        tokio::try_join!(self.idle.check(), self.busy.check()).map(drop)
     }
 }

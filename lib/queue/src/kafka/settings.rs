@@ -1,9 +1,11 @@
 //! The settings of Kafka's clients: Hookmill's own, and those that an operator may add.
 
+use std::time::Duration;
+
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
-use crate::{Group, Pace, QueueError, Result, Topic};
+use crate::{Group, QueueError, Result, Topic};
 
 /// What the promises rest on, with the reason. An operator's file may only repeat these.
 const FIXED: [(&str, &[&str], &str); 7] = [
@@ -79,20 +81,15 @@ impl KafkaSettings {
         config
     }
 
-    pub(crate) fn producer(&self, pace: Pace) -> ClientConfig {
-        let shared = [("message.max.bytes", MAX_MESSAGE_BYTES), ("compression.type", "lz4"), ("batch.size", "500000")];
-        let own: &[_] = match pace {
-            // With one request in flight and no lingering, a lone record leaves at once, and under load whatever
-            // arrives during one round trip shares the next.
-            Pace::Prompt => &[
-                ("linger.ms", "0"),
-                ("max.in.flight", "1"),
-                ("message.timeout.ms", "5000"),
-                ("queue.buffering.max.kbytes", "262144"),
-            ],
-            Pace::Bulk => &[("linger.ms", "1"), ("message.timeout.ms", "30000")],
-        };
-        self.client(&[&shared, own].concat())
+    pub(crate) fn producer(&self, linger: Duration, timeout: Duration) -> ClientConfig {
+        self.client(&[
+            ("linger.ms", &linger.as_millis().to_string()),
+            ("message.timeout.ms", &timeout.as_millis().to_string()),
+            ("message.max.bytes", MAX_MESSAGE_BYTES),
+            ("queue.buffering.max.kbytes", "262144"),
+            ("compression.type", "lz4"),
+            ("batch.size", "500000"),
+        ])
     }
 
     pub(crate) fn consumer(&self, group: Group) -> ClientConfig {
@@ -105,10 +102,13 @@ impl KafkaSettings {
             ("check.crcs", "true"),
             ("isolation.level", "read_uncommitted"),
             // These bound a worker's memory. A larger record is fetched all the same.
-            ("queued.max.messages.kbytes", "4096"),
-            ("fetch.max.bytes", "1048576"),
-            ("max.partition.fetch.bytes", "524288"),
-            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.max.bytes", "2097152"),
+            ("max.partition.fetch.bytes", "1048576"),
+            // A fetch that brings more than a few records is followed by a pause. Otherwise each small publish would
+            // cost the broker a fetch of every partition.
+            ("queued.min.messages", "16"),
+            ("queued.max.messages.kbytes", "1024"),
+            ("fetch.queue.backoff.ms", "8"),
             ("fetch.wait.max.ms", "100"),
             ("fetch.error.backoff.ms", "100"),
         ]);
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn a_file_from_windows_reads_like_a_clean_one() {
         let read = settings("\u{feff}# login\r\nsasl.password = a=b\r\n\r\nacks=ALL\r\n").unwrap();
-        assert_eq!(read.producer(Pace::Prompt).get("sasl.password"), Some("a=b"));
+        assert_eq!(read.client(&[]).get("sasl.password"), Some("a=b"));
     }
 
     #[test]
