@@ -34,6 +34,15 @@ pub struct Audit {
     pub is_inconclusive: bool,
 }
 
+impl Audit {
+    /// The count of every state, in the order that a report gives them.
+    pub fn counts(&self) -> [(&'static str, u64); 6] {
+        use DeliveryState::{Dead, Discarded, Ignored, Partial, Pending, Stored};
+        [Stored, Ignored, Dead, Partial, Discarded, Pending]
+            .map(|state| (state.name(), self.states.get(&state).copied().unwrap_or(0)))
+    }
+}
+
 struct Checked {
     scope: Scope,
     receipt: Receipt,

@@ -10,6 +10,7 @@ mod fresh;
 mod import;
 mod letters;
 mod lookup;
+mod moment;
 mod properties;
 mod query;
 mod receipts;
@@ -33,6 +34,7 @@ pub use crate::import::{BadLine, ImportProgress};
 pub use crate::letters::{
     LetterDetail, LetterGroup, LetterStream, OpenLetter, Preview, ReplayProgress, Selection, StillFailing,
 };
+pub use crate::moment::moment;
 pub use crate::properties::EntityProperties;
 pub use crate::query::{EventFilter, EventStream, Found, Page};
 pub use crate::stats::{Stats, StatsPeriod};
@@ -81,6 +83,11 @@ impl Ops {
     /// The apps, keys and filters as last seen. `fresh` brings them up to date.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.catalog.snapshot()
+    }
+
+    /// Its id, if it has been deleted.
+    pub fn app_name(&self, app: hookmill_proto::AppId) -> String {
+        self.snapshot().app(app).map_or_else(|| app.to_string(), |app| app.name.clone())
     }
 }
 

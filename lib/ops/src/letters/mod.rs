@@ -33,6 +33,13 @@ pub struct Selection {
     pub before: Option<LetterId>,
 }
 
+impl Selection {
+    /// For a question to an operator: letters that die while it is open were not asked about.
+    pub fn up_to_now(self) -> Self {
+        Self { until: self.until.into_iter().chain([hookmill_proto::now()]).min(), ..self }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct OpenLetter {
     pub id: LetterId,

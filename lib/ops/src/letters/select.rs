@@ -63,27 +63,42 @@ impl LetterStream {
         Ok(self.next_bundles().await?.map(|bundles| bundles.into_iter().flat_map(|bundle| bundle.letters).collect()))
     }
 
+    /// Like `next`, but it looks at one page only, so a search may give no letters. The id is the last looked at.
+    pub async fn step(&mut self) -> Result<Option<(Vec<OpenLetter>, LetterId)>> {
+        let Some(mut letters) = self.next_unsearched().await? else { return Ok(None) };
+        let reached = letters[letters.len() - 1].id;
+        if self.needle.is_some() {
+            letters = self.bundles(&letters).await?.into_iter().flat_map(|bundle| bundle.letters).collect();
+        }
+        Ok(Some((letters, reached)))
+    }
+
     pub(super) async fn next_bundles(&mut self) -> Result<Option<Vec<Bundle>>> {
         while let Some(letters) = self.next_unsearched().await? {
-            let by_delivery: Vec<_> = letters.chunk_by(|a, b| a.id.receipt == b.id.receipt).collect();
-            let receipts: Vec<_> =
-                by_delivery.iter().map(|letters| (letters[0].scope, letters[0].id.receipt)).collect();
-            let mut bundles = Vec::new();
-            for (letters, body) in by_delivery.into_iter().zip(self.store.body_rows(&receipts).await?) {
-                let bundle = Bundle { letters: letters.to_vec(), body };
-                let is_selected = match &self.needle {
-                    Some(needle) => {
-                        bundle.delivery(&self.store).await?.is_some_and(|delivery| needle.is_in(&delivery.body))
-                    }
-                    None => true,
-                };
-                bundles.extend(is_selected.then_some(bundle));
-            }
+            let bundles = self.bundles(&letters).await?;
             if !bundles.is_empty() {
                 return Ok(Some(bundles));
             }
         }
         Ok(None)
+    }
+
+    /// Of those letters whose body has the text searched for.
+    async fn bundles(&mut self, letters: &[OpenLetter]) -> Result<Vec<Bundle>> {
+        let by_delivery: Vec<_> = letters.chunk_by(|a, b| a.id.receipt == b.id.receipt).collect();
+        let receipts: Vec<_> = by_delivery.iter().map(|letters| (letters[0].scope, letters[0].id.receipt)).collect();
+        let mut bundles = Vec::new();
+        for (letters, body) in by_delivery.into_iter().zip(self.store.body_rows(&receipts).await?) {
+            let bundle = Bundle { letters: letters.to_vec(), body };
+            let is_selected = match &self.needle {
+                Some(needle) => {
+                    bundle.delivery(&self.store).await?.is_some_and(|delivery| needle.is_in(&delivery.body))
+                }
+                None => true,
+            };
+            bundles.extend(is_selected.then_some(bundle));
+        }
+        Ok(bundles)
     }
 
     async fn next_unsearched(&mut self) -> Result<Option<Vec<OpenLetter>>> {

@@ -1,0 +1,13 @@
+//! Times as operators type them.
+
+use hookmill_proto::{EventTime, Millis, now};
+
+/// A time, or a duration that long ago.
+pub fn moment(text: &str) -> Result<Millis, String> {
+    match humantime::parse_duration(text) {
+        Ok(ago) => Ok(now().saturating_sub(ago.as_millis().try_into().unwrap_or(Millis::MAX)).max(0)),
+        Err(_) => {
+            text.parse().map(EventTime::millis).map_err(|problem| format!("it {problem}, or how long ago, such as 2h"))
+        }
+    }
+}
