@@ -32,5 +32,5 @@ spec:
       volumes:
         - name: secrets
           secret:
-            secretName: hookmill
+            secretName: hookmill-secrets
             defaultMode: 0440

@@ -59,6 +59,10 @@ class Cluster:
         status = self.tool("MetadataQuorumCommand", "describe", "--status")
         return "kafka" + status.partition("LeaderId:")[2].split()[0]
 
+    def records_removed(self, topic: str) -> int:
+        starts = self.tool("GetOffsetShell", "--topic", topic, "--time", "earliest")
+        return sum(int(line.rpartition(":")[2]) for line in starts.split())
+
     def copy_store(self) -> None:
         """Keeps what the store's disk holds at this instant."""
         pid = int(self._variables()["CASSANDRA_PID"])

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rig import cql
-from rig.checks import expect
+from rig.checks import expect, wait_until
 from rig.pipeline import WORKER_STAGES, Pipeline
 from rig.scenario import Result, Rig
 
@@ -53,14 +53,18 @@ def secure_cluster(rig: Rig) -> Result:
     expect_refused(pipeline, "--kafka-config", f"{properties}sasl.password={WRONG_PASSWORD}\n", "authentication")
     expect_refused(pipeline, "--scylla-password-file", WRONG_PASSWORD, "password")
 
-    pipeline.settings |= limited_user(rig)
+    pipeline.settings |= limited_user(rig) | {"HOOKMILL_KEEP_PROCESSED": "2s"}
     pipeline.make_app()
     stages = pipeline.start("gateway", *WORKER_STAGES)
     with pipeline.load(stages[:1]) as load:
         load.wait_for(500)
     tally = pipeline.tally(stages[0])
     pipeline.command("status")
+    deliveries = pipeline.name_of("deliveries")
+    wait_until(
+        lambda: rig.secure_cluster.records_removed(deliveries) >= tally.acknowledged, "processed records to be trimmed"
+    )
     kafka_password = (rig.secure_cluster.folder / "secrets/password").read_text().strip()
     logs = "".join(stage.log() for stage in stages)
     expect(kafka_password not in logs and STORE_PASSWORD not in logs, "no password in a log")
-    return Result("TLS and passwords, with no admin right; wrong passwords refused", tally)
+    return Result("TLS and passwords, with no admin right; trimmed; wrong passwords refused", tally)

@@ -1,13 +1,17 @@
 """Someone else looks after the topics, and gets it wrong."""
 
 import shlex
+import time
 
 from rig.checks import expect, wait_until
 from rig.ledger import Tally
 from rig.pipeline import PARTITIONS, WORKER_STAGES, Pipeline
+from rig.process import Process
 from rig.scenario import Result, Rig
 
 HANDLED, WAITING = 120, 30
+SECONDS_TO_NOTE_OFFSETS = 6
+"""Hookmill knows a recreated topic by the end offsets that it notes every 5 s."""
 
 
 def configure(rig: Rig, topic: str, settings: str) -> None:
@@ -56,15 +60,15 @@ def unfit_topics(rig: Rig) -> Result:
     return Result(f"every stage refused, naming all {len(faults)} faults")
 
 
-def leave_some_waiting(pipeline: Pipeline) -> None:
-    """Ends with nothing running, HANDLED deliveries stored and WAITING more in the topic."""
+def leave_some_waiting(pipeline: Pipeline) -> Process:
+    """Ends with HANDLED deliveries stored and WAITING more in the topic. Returns the gateway; no worker runs."""
     gateway, *workers = pipeline.start("gateway", *WORKER_STAGES)
     pipeline.send(gateway, HANDLED)
     expect(pipeline.tally(gateway).is_exact, "an exact count before the fault")
     for worker in workers:
         worker.terminate()
     pipeline.send(gateway, WAITING)
-    gateway.terminate()
+    return gateway
 
 
 def expect_only_the_waiting_lost(tally: Tally) -> None:
@@ -73,17 +77,15 @@ def expect_only_the_waiting_lost(tally: Tally) -> None:
 
 def lost_to_retention(rig: Rig) -> Result:
     pipeline = rig.on_cluster()
-    leave_some_waiting(pipeline)
-
-    def removed() -> int:
-        starts = rig.cluster.tool("GetOffsetShell", "--topic", pipeline.name_of("deliveries"), "--time", "earliest")
-        return sum(int(line.rpartition(":")[2]) for line in starts.split())
-
+    gateway = leave_some_waiting(pipeline)
     configure(rig, "deliveries", "retention.ms=1")
-    wait_until(lambda: removed() == HANDLED + WAITING, "retention to empty the topic")
+    wait_until(
+        lambda: rig.cluster.records_removed(pipeline.name_of("deliveries")) == HANDLED + WAITING,
+        "retention to empty the topic",
+    )
     configure(rig, "deliveries", "retention.ms=-1")
 
-    gateway, converter, _ = pipeline.start("gateway", *WORKER_STAGES)
+    converter, _ = pipeline.start(*WORKER_STAGES)
     pipeline.send(gateway, HANDLED)
     expect_only_the_waiting_lost(pipeline.tally(gateway))
     reported = converter.metric("hookmill_records_lost_total")
@@ -94,14 +96,16 @@ def lost_to_retention(rig: Rig) -> Result:
 
 def recreated_topic(rig: Rig) -> Result:
     pipeline = rig.on_cluster()
-    leave_some_waiting(pipeline)
+    gateway = leave_some_waiting(pipeline)
+    time.sleep(SECONDS_TO_NOTE_OFFSETS)
     rig.cluster.tool("TopicCommand", "--delete", "--topic", pipeline.name_of("deliveries"))
     create_as_printed(rig, "deliveries")
 
-    said = refusal(pipeline, "converter")
-    expect("recreated" in said and "--accept-loss" in said, f"a refusal with the cause and the way on, not:\n{said}")
-    pipeline.command("migrate", "--accept-loss")
+    wait_until(gateway.has_failed, "the running gateway to stop")
+    for said in (gateway.log(), refusal(pipeline, "converter")):
+        expect("recreated" in said and "--accept-loss" in said, f"the cause and the way on, not:\n{said}")
+    pipeline.command("migrate", "--accept-loss", "--yes")
     gateway, *_ = pipeline.start("gateway", *WORKER_STAGES)
     pipeline.send(gateway, HANDLED)
     expect_only_the_waiting_lost(pipeline.tally(gateway))
-    return Result("refused until the loss was accepted; later deliveries are exact")
+    return Result("stages stopped until the loss was accepted; later deliveries are exact")

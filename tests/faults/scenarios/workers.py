@@ -87,6 +87,7 @@ def scale_out_and_in(rig: Rig) -> Result:
                 group.append(worker)
         for group in groups:
             wait_until_shared(group)
+        expect('"partitions":0' not in first[0].log(), "the first converter to keep working while others joined")
 
         before = [[handled(worker) for worker in group] for group in groups]
         load.wait_for(rig.pick(short=1000, long=3000))
