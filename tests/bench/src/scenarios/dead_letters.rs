@@ -15,13 +15,15 @@ use crate::workload::{FILTER, ORDERS_FILTER, OUTDATED_FILTER};
 
 const LIST: &str = "List, a page of 50";
 const GROUPS: &str = "Groups";
+/// The rows whose cost may at most double with ten times the letters.
+const BOUNDED: [&str; 4] = [LIST, GROUPS, "Console `/letters`", "Console `/groups`"];
 
 pub fn run(site: &Site, sheet: &mut Sheet) -> Result<()> {
     let healthy = in_one_process(site, sheet, "The pipeline, with the mended filter", &site.traffic(FILTER, 40_000));
     let incidents = site.sizes(100_000).into_iter().map(|count| incident(site, sheet, count, &healthy));
     let by_size = incidents.collect::<Result<Vec<_>>>()?;
     let target = |name: &str| {
-        if [LIST, GROUPS].iter().any(|page| name.starts_with(page)) { Target::AtMost(2.0) } else { Target::None }
+        if BOUNDED.iter().any(|page| name.starts_with(page)) { Target::AtMost(2.0) } else { Target::None }
     };
     compare_growth(sheet, &by_size, target);
     Ok(())
