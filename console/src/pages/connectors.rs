@@ -1,0 +1,47 @@
+//! The built-in connectors, and those that filters make.
+
+use axum::Extension;
+use hookmill_ops::{ConnectorInfo, connectors};
+use maud::{Render, html};
+
+use super::Visitor;
+use crate::chosen::Chosen;
+use crate::view::frame::{Page, Section};
+use crate::view::parts::{Column, Tone, badge, card, empty, table};
+
+pub async fn show(Extension(visit): Visitor) -> Page {
+    let (builtin, own): (Vec<_>, Vec<_>) =
+        connectors(&visit.fresh().await.snapshot()).into_iter().partition(|connector| connector.is_builtin);
+    let row = |connector: &ConnectorInfo| {
+        let chosen = Chosen::default().with("connector", &connector.name);
+        [
+            html! { a.title href=(chosen.link("/filter")) { (connector.name) } p.quiet { (connector.description) } },
+            connector.format.render(),
+            connector.filter_version.map_or("–".render(), |version| badge(Tone::Good, format!("Version {version}"))),
+            html! { a.button.small href=(chosen.link("/groups")) { "Dead letters" } },
+        ]
+    };
+    let columns = [Column::Main("Name"), Column::Short("Body"), Column::Short("Filter"), Column::Buttons];
+    let yours = html! {
+        @if own.is_empty() {
+            (empty("None yet", html! { "A few lines of jq turn any sender's webhooks into events." }))
+        } @else {
+            (table(columns, own.iter().map(row)))
+        }
+        footer {
+            form.filters action="/filter" {
+                label {
+                    span { "Name of a new connector" }
+                    input name="connector" required pattern="[A-Za-z0-9_\\-]{1,64}" title="Letters, digits, - and _" placeholder="orders";
+                }
+                button.primary { "Write its filter" }
+            }
+        }
+    };
+    let content = html! {
+        (card("Your own", html! {}, yours))
+        (card("Built in", html! { "A filter repairs their input" }, table(columns, builtin.iter().map(row))))
+    };
+    let lead = html! { "Each takes deliveries at " code { (visit.console.public_url) "/webhooks/NAME" } "." };
+    Page::new(Section::Connectors, "Connectors", content).lead(lead)
+}

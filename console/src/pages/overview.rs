@@ -1,0 +1,144 @@
+//! The pipeline at a glance. It waits for nothing, and each part fails alone.
+
+use axum::Extension;
+use hookmill_ops::{LetterGroup, Monitor, Ops, RefusalCount, Selection, StageStatus, Status};
+use hookmill_proto::{Millis, now};
+use maud::{Markup, Render, html};
+
+use super::{Visitor, groups};
+use crate::view::chart::{Series, chart};
+use crate::view::frame::{Page, Section};
+use crate::view::parts::{Column, Tone, badge, card, empty, notice, table};
+use crate::view::text::{Text, ago, amount, counted, duration, number, sentence};
+use crate::visit::read;
+
+const GROUPS: usize = 4;
+const REFUSALS: usize = 10;
+const BEHIND_SECONDS: f64 = 2.0;
+const SILENCE_MS: Millis = 4 * Monitor::INTERVAL.as_millis() as Millis;
+
+const THROUGHPUT: [Series; 2] = [
+    Series { name: "Arriving", colour: "first", value: |status| Some(status.stages.first()?.arrival_rate) },
+    Series { name: "Converted", colour: "second", value: |status| Some(status.stages.first()?.drain_rate) },
+];
+const LETTERS: [Series; 1] =
+    [Series { name: "Open", colour: "dead", value: |status| Some(status.open_letters? as f64) }];
+const BACKLOG: [Series; 2] = [
+    Series {
+        name: "Both stages",
+        colour: "first",
+        value: |status| Some(status.stages.iter().map(|stage| stage.backlog as f64).sum()),
+    },
+    Series { name: "Sink", colour: "second", value: |status| Some(status.stages.last()?.backlog as f64) },
+];
+
+pub async fn show(Extension(visit): Visitor) -> Page {
+    let (ops, all) = (visit.ops(), Selection::default());
+    let (groups, refusals) = tokio::join!(read(ops.letter_groups(&all)), read(ops.recent_refusals()));
+    let history = visit.console.monitor.history();
+    let content = html! {
+        #overview.stack data-live="/" data-every=(Monitor::INTERVAL.as_secs()) {
+            (warnings(history.last()))
+            .charts {
+                (chart("Throughput", "deliveries a second", &history, &THROUGHPUT))
+                (chart("Dead letters", "open", &history, &LETTERS))
+                (chart("Backlog", "records waiting", &history, &BACKLOG))
+            }
+            @match groups {
+                Ok(groups) => (largest(ops, &groups)),
+                Err(problem) => (card("Why deliveries die", html! {}, html! { .padded { (problem) } })),
+            }
+            @if let Some(status) = history.last() { (card("Stages", ago(status.time), stages(status))) }
+            (card("Refusals", html! { "This hour and the last" }, match refusals {
+                Ok(refusals) => refused(ops, &refusals),
+                Err(problem) => html! { .padded { (problem) } },
+            }))
+        }
+    };
+    Page::new(Section::Overview, "Overview", content)
+        .lead("The whole pipeline, as this server has seen it for up to an hour.")
+}
+
+fn warnings(latest: Option<&Status>) -> Markup {
+    let Some(status) = latest else {
+        return notice(Tone::Warn, html! { "The queue has not answered yet, so there is nothing to chart." });
+    };
+    html! {
+        @if now() - status.time > SILENCE_MS {
+            (notice(Tone::Bad, html! { "The queue last answered " (ago(status.time)) ". The figures here are from then." }))
+        }
+        @for stage in status.stages.iter().filter(|stage| stage.oldest_waiting_seconds >= BEHIND_SECONDS) {
+            (notice(Tone::Warn, html! {
+                "The " (stage.stage) " is " (duration(stage.oldest_waiting_seconds)) " behind. What waits for it is safe."
+            }))
+        }
+    }
+}
+
+fn largest(ops: &Ops, groups: &[LetterGroup]) -> Markup {
+    let all = html! { @if !groups.is_empty() { a href="/groups" { "See " (counted(groups.len() as u64, "group")) } } };
+    card("Why deliveries die", all, groups::listed(ops, groups, GROUPS))
+}
+
+fn stages(status: &Status) -> Markup {
+    let columns = [
+        Column::Main("Stage"),
+        Column::Number("Workers"),
+        Column::Number("Backlog"),
+        Column::Number("Oldest waiting"),
+        Column::Number("In / s"),
+        Column::Number("Out / s"),
+        Column::Number("Time to drain"),
+    ];
+    let row = |stage: &StageStatus| {
+        let if_waiting = |text: String| if stage.backlog == 0 { "–".render() } else { text.render() };
+        [
+            html! { strong.stage { (stage.stage) } " " (health(stage)) },
+            html! { (stage.workers) @if stage.workers_needed > stage.workers { " (needs " (stage.workers_needed) ")" } },
+            number(stage.backlog).render(),
+            if_waiting(duration(stage.oldest_waiting_seconds)),
+            amount(stage.arrival_rate).render(),
+            amount(stage.drain_rate).render(),
+            if_waiting(stage.seconds_to_drain().map_or("not shrinking".into(), duration)),
+        ]
+    };
+    table(columns, status.stages.iter().map(row))
+}
+
+fn health(stage: &StageStatus) -> Markup {
+    if stage.workers == 0 {
+        badge(Tone::Bad, "No workers")
+    } else if stage.stalled_partitions > 0 {
+        badge(Tone::Bad, counted(stage.stalled_partitions as u64, "stalled partition"))
+    } else if stage.oldest_waiting_seconds >= BEHIND_SECONDS {
+        badge(Tone::Warn, "Behind")
+    } else {
+        badge(Tone::Good, "Keeping up")
+    }
+}
+
+fn refused(ops: &Ops, refusals: &[RefusalCount]) -> Markup {
+    if refusals.is_empty() {
+        return empty(
+            "No refusals",
+            html! { "Requests with a wrong key, a bad signature or too large a body show here." },
+        );
+    }
+    let row = |refusal: &RefusalCount| {
+        [
+            html! { strong { (Text(&refusal.reason)) } p.quiet { (sentence(&refusal.message)) } },
+            html! {
+                @if let Some((key, app)) = &refusal.key {
+                    a href={ "/apps/" (app) } { (Text(&ops.app_name(*app))) } " " span.id { (key) }
+                } @else { "–" }
+            },
+            number(refusal.count).render(),
+            ago(refusal.last_seen),
+        ]
+    };
+    let columns = [Column::Main("Reason"), Column::Short("Key"), Column::Number("Requests"), Column::Number("Last")];
+    html! {
+        (table(columns, refusals.iter().take(REFUSALS).map(row)))
+        @if refusals.len() > REFUSALS { p.remark { code { "hookmill status" } " lists all " (refusals.len()) "." } }
+    }
+}

@@ -1,0 +1,143 @@
+//! What surrounds every page: the head, the navigation and the heading.
+
+use axum::response::{IntoResponse, Response};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderValue, StatusCode};
+use maud::{DOCTYPE, Markup, html};
+
+use super::parts::{Tone, notice};
+use super::text::plain;
+use crate::session::Pass;
+use crate::visit::Visit;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Section {
+    None,
+    Overview,
+    Letters,
+    Jobs,
+    Events,
+    Receipts,
+    Connectors,
+    Apps,
+}
+
+/// Each with its address, its name and the path of its icon.
+const NAVIGATION: [(Section, &str, &str, &str); 7] = [
+    (Section::Overview, "/", "Overview", "M2 10h3l2.5-6 5 12 2.5-6h3"),
+    (Section::Letters, "/groups", "Dead letters", "M3 5h14v10H3zM3 6l7 5 7-5"),
+    (Section::Jobs, "/jobs", "Jobs", "M16.5 10a6.5 6.5 0 1 1-2-4.7M15 2v4h-4"),
+    (Section::Events, "/events", "Events", "M3 5h1m3 0h10M3 10h1m3 0h10M3 15h1m3 0h10"),
+    (Section::Receipts, "/receipt", "Receipts", "M5 3h10v14l-2.5-2-2.5 2-2.5-2L5 17zM8 7h4m-4 3h4"),
+    (Section::Connectors, "/connectors", "Connectors", "M7 2v4m6-4v4M5 6h10v3a5 5 0 0 1-10 0zm5 8v4"),
+    (Section::Apps, "/apps", "Apps and keys", "M3 3h5v5H3zm9 0h5v5h-5zM3 12h5v5H3zm9 0h5v5h-5z"),
+];
+
+/// It becomes HTML in `around`, which knows the visitor.
+#[derive(Clone)]
+pub struct Page {
+    section: Section,
+    title: String,
+    lead: Option<Markup>,
+    actions: Option<Markup>,
+    content: Markup,
+    status: StatusCode,
+    reloads: bool,
+}
+
+impl Page {
+    pub fn new(section: Section, title: impl AsRef<str>, content: Markup) -> Self {
+        let title = plain(title.as_ref());
+        Self { section, title, lead: None, actions: None, content, status: StatusCode::OK, reloads: false }
+    }
+
+    /// The line under the heading.
+    pub fn lead(self, lead: impl maud::Render) -> Self {
+        Self { lead: Some(lead.render()), ..self }
+    }
+
+    pub fn actions(self, actions: Markup) -> Self {
+        Self { actions: Some(actions), ..self }
+    }
+
+    pub fn status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+
+    /// Whether it reloads itself in a browser without JavaScript.
+    pub fn reloads(self, reloads: bool) -> Self {
+        Self { reloads, ..self }
+    }
+}
+
+impl IntoResponse for Page {
+    fn into_response(self) -> Response {
+        (self.status, axum::Extension(self)).into_response()
+    }
+}
+
+/// Fills in a response that is a `Page`, and leaves any other as it is.
+pub fn around(visit: &Visit, mut response: Response) -> Response {
+    if let Some(page) = response.extensions_mut().remove::<Page>() {
+        response.headers_mut().remove(CONTENT_LENGTH);
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
+        *response.body_mut() = document(visit, page).into_string().into();
+    }
+    response
+}
+
+fn document(visit: &Visit, page: Page) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta name="color-scheme" content="light dark";
+                title { (page.title) " · Hookmill" }
+                link rel="icon" href="/assets/icon.svg";
+                link rel="stylesheet" href="/assets/console.css";
+                script src="/assets/console.js" defer {}
+                @if page.reloads { noscript { meta http-equiv="refresh" content="2"; } }
+            }
+            body.outside[visit.pass.is_none()] {
+                a.skip href="#main" { "Skip to the content" }
+                header.side {
+                    a.brand href="/" { img src="/assets/icon.svg" alt="" width="26" height="26"; "Hookmill" }
+                    @if visit.pass.is_some() { (navigation(visit, page.section)) }
+                }
+                main #main {
+                    header.heading {
+                        div { h1 { (page.title) } @if let Some(lead) = page.lead { .lead { (lead) } } }
+                        @if let Some(actions) = page.actions { .actions { (actions) } }
+                    }
+                    #offline hidden { (notice(Tone::Warn, html! { "This page is no longer updating. Reload it to see why." })) }
+                    @if visit.is_stale() {
+                        (notice(Tone::Warn, html! {
+                            "The pipeline is behind or a back end is away, so the latest changes may be missing here. "
+                            a href="/" { "See the stages" }
+                        }))
+                    }
+                    (page.content)
+                }
+            }
+        }
+    }
+}
+
+fn navigation(visit: &Visit, current: Section) -> Markup {
+    html! {
+        nav aria-label="Main" {
+            @for (section, address, name, icon) in NAVIGATION {
+                a href=(address) aria-current=[(section == current).then_some("page")] {
+                    svg viewBox="0 0 20 20" aria-hidden="true" { path d=(icon) {} }
+                    (name)
+                }
+            }
+        }
+        .foot {
+            span { "Version " (env!("CARGO_PKG_VERSION")) }
+            @if let Some(Pass::Session(_)) = visit.pass { (visit.form("/sign-out", html! { button.small { "Sign out" } })) }
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The pieces that pages are made of. None of them reads data.
+
+pub mod body;
+pub mod chart;
+pub mod frame;
+pub mod job;
+pub mod parts;
+pub mod text;
