@@ -1,1 +1,27 @@
+//! Tests of the whole binary, as its users meet it.
+//!
+//! They run on the embedded back end, or on the cluster that `HOOKMILL_KAFKA` and `HOOKMILL_SCYLLA` name. Beside a
+//! shell they need `curl`, and `script` from util-linux. `HOOKMILL_BINARY`, an absolute path, tests another build.
 
+mod catalog;
+mod credentials;
+mod dead_letters;
+mod event_api;
+mod filters;
+mod freshness;
+mod harness;
+mod ids;
+mod lifecycle;
+mod limits;
+mod manual;
+mod model;
+mod openapi;
+mod queries;
+mod recovery;
+mod replay;
+mod serving;
+mod signatures;
+mod terminal;
+mod transfer;
+mod values;
+mod webhooks;

@@ -1,0 +1,106 @@
+//! A read sees every write acknowledged before it, or says that it may not; and an outage only delays.
+
+use hookmill_proto::{Delivery, FORMAT, Receipt};
+use hookmill_queue::{Outgoing, Topic};
+
+use crate::harness::*;
+
+#[test]
+fn every_reader_sees_its_own_write_at_once() {
+    let app = shared().app();
+    at_once(6, |writer| {
+        for round in 0..10 {
+            let user = format!("{writer}-{round}");
+            let id = if round % 2 == 0 { app.write(&view(&user, 0)) } else { app.segment(&track(&user)) };
+            let answer = app.by_id(if round % 3 == 0 { "DELETE" } else { "GET" }, &id).send();
+            assert!(answer.status == 200 || answer.status == 503 || answer.is_stale(), "{answer:?}");
+        }
+    });
+    app.segment(&userless("x"));
+    let listed = app.run("dead-letters list --app APP --json").succeeds();
+    assert!(listed.text().lines().count() == 1 || listed.stderr.contains("behind"), "{listed:?}");
+}
+
+#[test]
+fn a_converter_that_lacks_a_filter_waits_while_reads_say_so_and_nothing_waiting_is_trimmed() {
+    let hookmill = Hookmill::serving("--keep-processed 0s");
+    let (app, topics) = (hookmill.app(), hookmill.topics());
+    let old = app.write(&view("old", 0));
+    app.settle();
+    // What a gateway would publish that knows of a filter before the converter does.
+    let receipt = Receipt::new(hookmill_proto::now(), app.id as u32, 0);
+    let delivery = Delivery {
+        format: FORMAT,
+        receipt: receipt.as_bytes().to_vec().into(),
+        app_id: receipt.app(),
+        received_at: receipt.received_at(),
+        connector: "orders".into(),
+        filter_version: 1,
+        body: json!({"orders": [{"buyer": "ana"}]}).to_string().into(),
+        ..Delivery::default()
+    };
+    topics.publish(vec![Outgoing::new(Topic::Deliveries, 0, &delivery)]);
+    let receipt = receipt.to_string();
+
+    at_once(5, |check| match check {
+        0 => {
+            let answer = app.get(&format!("/deliveries/{receipt}.json")).send();
+            assert_eq!((answer.is_stale(), text(&answer.json()["state"])), (true, "pending"));
+        }
+        1 => {
+            let answer = app.get("/events.json").send();
+            assert_eq!((answer.is_stale(), column(&answer.events(), "eventId")), (true, vec![&*old]));
+        }
+        2 => assert_eq!(app.by_id("DELETE", &receipt).expect(503).header("retry-after"), Some("1")),
+        3 => assert_has(app.run("export APP").succeeds().stderr, "behind"),
+        _ => assert_eq!(hookmill.run("audit").last_row()["pending"], 1),
+    });
+    assert!(!app.get("/events.json?fresh=false").send().is_stale());
+    let converter = &hookmill.run("status").rows()[0];
+    assert_eq!((text(&converter["stage"]), &converter["backlog"]), ("converter", &json!(1)));
+    assert!(converter["oldestWaitingSeconds"].as_f64().unwrap() > 0.0);
+    wait_until("what was processed to be trimmed", || topics.count(Topic::Events) == 0);
+    assert_eq!(topics.count(Topic::Deliveries), 1);
+
+    hookmill.put_filter(&app, "orders", ORDERS_FILTER);
+    assert_eq!((app.state(&receipt), app.stats().rejected), ("stored".into(), 0));
+}
+
+/// Makes every insertion into a table of an embedded file fail for as long as `during` runs.
+fn with_failing_writes(hookmill: &Hookmill, file: &str, table: &str, during: impl FnOnce()) {
+    let failure = format!("CREATE TRIGGER broken BEFORE INSERT ON {table} BEGIN SELECT RAISE(ABORT, 'broken'); END");
+    hookmill.sqlite(file).execute_batch(&failure).unwrap();
+    during();
+    hookmill.sqlite(file).execute_batch("DROP TRIGGER broken").unwrap();
+}
+
+#[test]
+fn while_the_store_fails_deliveries_are_taken_and_none_dies() {
+    embedded_only!();
+    let hookmill = Hookmill::serving("");
+    let app = hookmill.app();
+    with_failing_writes(&hookmill, "store.db", "receipts", || {
+        (0..10).for_each(|number| drop(app.github(&format!("d{number}"), "ana").accepted()));
+        wait_until("a retry", || hookmill.metric("hookmill_stage_retries_total", &["sink"]) > 1.0);
+    });
+    assert_eq!((app.events().len(), app.stats().created, app.letters().len()), (10, 10, 0));
+}
+
+#[test]
+fn what_the_queue_cannot_keep_gets_503_and_never_a_2xx() {
+    embedded_only!();
+    let hookmill = Hookmill::serving("");
+    let app = hookmill.app();
+    with_failing_writes(&hookmill, "queue.db", "records", || {
+        for request in [
+            app.github("d1", "ana"),
+            app.post("/events.json").json(&view("ana", 0)),
+            app.post("/batch/events.json").json(&json!([view("ana", 0)])),
+        ] {
+            assert_eq!(request.expect(503).header("retry-after"), Some("1"));
+        }
+    });
+    app.github("d2", "bo").accepted();
+    assert_eq!(column(&app.events(), "entityId"), ["bo"]);
+    hookmill.admin("/readyz").expect(200);
+}

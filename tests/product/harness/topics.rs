@@ -1,0 +1,76 @@
+//! The topics, read and written as another worker would.
+
+use hookmill_queue::{Group, KafkaSettings, Outgoing, Pace, Position, Queue, Topic};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use super::{Hookmill, RUNTIME, cluster, wait_until};
+
+const PARTITIONS: u16 = 4;
+
+pub struct Topics(Queue);
+
+impl Hookmill {
+    pub fn topics(&self) -> Topics {
+        let _runtime = RUNTIME.enter();
+        Topics(match cluster() {
+            Some(cluster) => {
+                let brokers = Vec::from_iter(cluster.kafka.split(',').map(String::from));
+                Queue::kafka(KafkaSettings::new(&brokers, &self.namespace, "").unwrap(), PARTITIONS, 0)
+            }
+            None => Queue::embedded(&self.data_path(""), 0).unwrap(),
+        })
+    }
+
+    /// As if both stages had always crashed before committing. The server must be stopped.
+    pub fn forget_commits(&self) {
+        let Some(cluster) = cluster() else {
+            return self.sqlite("queue.db").execute_batch("UPDATE topics SET committed = 0").unwrap();
+        };
+        for group in Group::ALL {
+            let mut starts = TopicPartitionList::new();
+            for topic in group.topics() {
+                starts.add_partition_range(
+                    &format!("{}.{}", self.namespace, topic.name()),
+                    0,
+                    i32::from(PARTITIONS) - 1,
+                );
+            }
+            starts.set_all_offsets(Offset::Offset(0)).unwrap();
+            let mut config = ClientConfig::new();
+            config
+                .set("bootstrap.servers", &cluster.kafka)
+                .set("group.id", format!("{}.{}", self.namespace, group.name()));
+            let consumer: BaseConsumer = config.create().unwrap();
+            wait_until("the group to take the commit", || consumer.commit(&starts, CommitMode::Sync).is_ok());
+        }
+    }
+}
+
+impl Topics {
+    /// Every record that the topic holds, ready to be published again to the same partition.
+    pub fn read(&self, topic: Topic) -> Vec<Outgoing> {
+        RUNTIME.block_on(async {
+            let from = self.0.offsets(&[topic], Position::Start).await.unwrap();
+            let until = self.0.offsets(&[topic], Position::End).await.unwrap();
+            let (mut reader, mut records) = (self.0.read(topic, &from, &until).await.unwrap(), Vec::new());
+            while let Some(batch) = reader.next_batch().await.unwrap() {
+                for run in batch {
+                    let outgoing = |payload| Outgoing { topic, partition: run.partition, key: None, payload };
+                    records.extend(run.records.into_iter().map(|record| outgoing(record.payload)));
+                }
+            }
+            records
+        })
+    }
+
+    /// How many records the topic holds.
+    pub fn count(&self, topic: Topic) -> i64 {
+        let sum = |position| RUNTIME.block_on(self.0.offsets(&[topic], position)).unwrap().iter().sum::<i64>();
+        -sum(Position::Start) + sum(Position::End)
+    }
+
+    pub fn publish(&self, records: Vec<Outgoing>) {
+        RUNTIME.block_on(self.0.publish(records, Pace::Bulk)).unwrap();
+    }
+}
