@@ -116,6 +116,10 @@ impl Settings {
         self.public_url.clone().unwrap_or_else(|| format!("http://{}", self.listen))
     }
 
+    pub fn listening_on(&self, listen: SocketAddr) -> Self {
+        Self { listen, ..self.clone() }
+    }
+
     /// The brokers and the nodes, or None for the embedded back end.
     pub fn cluster(&self) -> anyhow::Result<Option<(Vec<String>, Vec<String>)>> {
         let hosts = |list: &Option<String>| -> Vec<String> {

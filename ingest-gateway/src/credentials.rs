@@ -56,6 +56,18 @@ fn names_a_credential(name: &str) -> bool {
     name.split(['-', '_']).any(is_secret) && !is_data && name != "x-event-key"
 }
 
+/// A short secret may turn up by chance in an event's name or id, which a connector needs. It counts only where it
+/// stands as a value of its own.
+fn holds(name: &str, value: &[u8], secret: &str) -> bool {
+    const UNMISTAKABLE_BYTES: usize = 12;
+    if secret.len() >= UNMISTAKABLE_BYTES {
+        return value.len() >= secret.len() && memmem::find(value, secret.as_bytes()).is_some();
+    }
+    let names_the_event =
+        name.starts_with("ce-") || ["-event", "-topic", "-delivery", "-id"].iter().any(|end| name.ends_with(end));
+    !names_the_event && value.split(|byte| b"?&=#;, \"".contains(byte)).any(|word| word == secret.as_bytes())
+}
+
 /// The headers worth keeping: none that names a credential or holds one of `secrets`, as `X-Original-URI` would.
 pub fn kept_headers<'a>(
     headers: &HeaderMap,
@@ -74,10 +86,7 @@ pub fn kept_headers<'a>(
         }
         let holds_secret = || {
             let decoded: Cow<'_, [u8]> = percent_decode(value).into();
-            let holds = |text: &[u8], secret: &str| {
-                text.len() >= secret.len() && memmem::find(text, secret.as_bytes()).is_some()
-            };
-            secrets.clone().any(|secret| holds(value, secret) || holds(&decoded, secret))
+            secrets.clone().any(|secret| holds(name, value, secret) || holds(name, &decoded, secret))
         };
         if name == "content-type" || !(names_a_credential(name) || holds_secret()) {
             Headers::append(&mut block, name, value);

@@ -39,7 +39,12 @@ impl Flush<'_> {
                         }
                         self.books.post(Entry { scope, source, offset, received_at: event.received_at }, subject, 1);
                     }
-                    claiming.extend(self.store_if_located(scope, offset, event));
+                    // A rewind must not bring back what retention has removed.
+                    let has_expired =
+                        || self.snapshot.app(event.app_id).is_some_and(|app| event.received_at < app.kept_since());
+                    if !(event.repeat.is_some() && has_expired()) {
+                        claiming.extend(self.store_if_located(scope, offset, event));
+                    }
                 }
                 if let Some(repeat) = repeat {
                     self.books.mark_seen(source, repeat.clear_from, repeat.offset);
@@ -93,13 +98,16 @@ impl Claiming {
             Some(claim) => received.after(claim.stamp),
             None => received,
         };
-        for left in
-            [claim.and_then(|claim| claim.place), home].into_iter().flatten().filter(|left| Some(*left) != place)
-        {
+        let earlier = [claim.and_then(|claim| claim.place), home];
+        for left in earlier.into_iter().flatten().filter(|left| Some(*left) != place) {
             changes.blank_event(scope, left, stamp);
         }
-        if let Some(place) = place {
-            changes.put_event(scope, place, event.to_json().into(), stamp);
+        match place {
+            Some(place) if earlier.contains(&Some(place)) => {
+                changes.overwrite_event(scope, place, event.to_json().into(), stamp)
+            }
+            Some(place) => changes.put_event(scope, place, event.to_json().into(), stamp),
+            None => {}
         }
         Some(Claim { place, offset, stamp })
     }

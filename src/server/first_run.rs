@@ -2,7 +2,6 @@
 
 use std::fs::OpenOptions;
 use std::io::{IsTerminal, Write};
-use std::net::SocketAddr;
 use std::os::unix::fs::OpenOptionsExt;
 
 use hookmill_ops::Ops;
@@ -12,12 +11,12 @@ use crate::settings::Settings;
 const APP: &str = "default";
 const FILE: &str = "first-run.txt";
 
-pub async fn welcome(settings: &Settings, ops: &Ops, address: SocketAddr) -> anyhow::Result<()> {
+pub async fn welcome(settings: &Settings, ops: &Ops) -> anyhow::Result<()> {
     if ops.snapshot().apps_ever().next().is_some() {
         return Ok(());
     }
     let (_, new) = ops.create_app(APP, None, None).await?;
-    let key = new.access_key.reveal();
+    let (key, address) = (new.access_key.reveal(), settings.listen);
     let text = format!(
         "\nHookmill made the app `{APP}`. Its access key is shown only this once. Send a webhook:\n\n  \
          curl 'http://{address}/webhooks/segmentio.json?accessKey={key}' -H 'Content-Type: application/json' \

@@ -87,9 +87,14 @@ pub async fn run(settings: &Settings, stages: Stages) -> anyhow::Result<()> {
     // Whatever is in `tasks` ends only if it fails or is told to.
     let (mut tasks, finish) = (JoinSet::<anyhow::Result<()>>::new(), CancellationToken::new());
     let admin_listener = listen(settings.admin_listen, "--admin-listen")?;
-    let (gateway, serving) =
-        if has_gateway { Some(start_gateway(settings, &backends, spool.clone(), &shutdown).await?) } else { None }
-            .unzip();
+    let listener = has_gateway.then(|| listen(settings.listen, "--listen")).transpose()?;
+    // With port 0, only the listener knows the address.
+    let settings = &settings.listening_on(listener.as_ref().map_or(Ok(settings.listen), TcpListener::local_addr)?);
+    let (gateway, serving) = match listener {
+        Some(listener) => Some(start_gateway(listener, settings, &backends, spool.clone(), &shutdown).await?),
+        None => None,
+    }
+    .unzip();
     let (workers, monitor) = (Workers::new(&backends, stages.groups()), Monitor::new(backends.ops.clone()));
     let readiness = Readiness { gateway, memberships: workers.memberships(), shutdown: shutdown.clone() };
     tracing::info!(console = format!("http://{}", admin_listener.local_addr()?), "serving the console");
@@ -172,21 +177,21 @@ fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
 }
 
 async fn start_gateway(
+    listener: TcpListener,
     settings: &Settings,
     backends: &Backends,
     spool: Option<Spool>,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<(Arc<Gateway>, tokio::task::JoinHandle<()>)> {
-    let listener = listen(settings.listen, "--listen")?;
     let files = rlimit::increase_nofile_limit(settings.max_connections as u64 + 2 * RESERVED_FILES)?;
     let max_connections = settings.max_connections.min(files.saturating_sub(RESERVED_FILES).max(files / 4) as usize);
     let limits = Limits { max_body_bytes: settings.max_body, max_bytes_in_flight: settings.max_in_flight };
     let gateway =
         Arc::new(Gateway::new(backends.catalog.clone(), backends.queue.clone(), spool, settings.public_url(), &limits));
     if backends.kafka.is_none() {
-        first_run::welcome(settings, &backends.ops, listener.local_addr()?).await?;
+        first_run::welcome(settings, &backends.ops).await?;
     }
-    tracing::info!(url = format!("http://{}", listener.local_addr()?), max_connections, "taking webhooks");
+    tracing::info!(url = format!("http://{}", settings.listen), max_connections, "taking webhooks");
 
     let api = Arc::new(Api { gateway: gateway.clone(), ops: backends.ops.clone() });
     let serve = hookmill_ingest_gateway::serve(

@@ -37,7 +37,7 @@ pub async fn create(Extension(visit): Visitor, Extension(form): Fields, Path(id)
     let text = |name| form.text(name).map(str::to_owned);
     let request = NewKeyRequest {
         access_key: None,
-        events: form.exact("events").split(',').map(str::to_owned).collect(),
+        events: form.exact("events").split(',').filter(|name| !name.trim().is_empty()).map(str::to_owned).collect(),
         read_only: form.text("read_only").is_some(),
         connector: text("connector"),
         channel: text("channel"),
@@ -56,14 +56,24 @@ pub async fn create(Extension(visit): Visitor, Extension(form): Fields, Path(id)
 /// The answer to the POST itself, so that the key is in no address and is kept nowhere.
 pub fn shown_once(visit: &Visit, new: &NewKey) -> Page {
     let copyable = |label: &str, id: &str, value: &str| {
-        html! { div { p.label { (label) } .copyable { code id=(id) { (value) } button.small data-copy=(id) hidden { "Copy" } } } }
+        html! {
+            div {
+                p.label { (label) } .copyable { code id=(id) { (value) } button.small data-copy=(id) hidden { "Copy" } }
+            }
+        }
     };
     let is_provider = matches!(new.key.rights, Rights::Sender { .. });
     let content = html! {
-        (notice(Tone::Warn, html! { strong { "Copy it now. " } "It is stored only as a hash, and cannot be shown again." }))
+        (notice(Tone::Warn, html! {
+            strong { "Copy it now. " } "It is stored only as a hash, and cannot be shown again."
+        }))
         .card {
             .padded {
-                (copyable(if is_provider { "URL to paste at the provider" } else { "Event API URL" }, "url", &new.url(&visit.console.public_url)))
+                (copyable(
+                    if is_provider { "URL to paste at the provider" } else { "Event API URL" },
+                    "url",
+                    &new.url(&visit.console.public_url),
+                ))
                 (copyable("Access key", "key", new.access_key.reveal()))
             }
             footer { a.button.primary href={ "/apps/" (new.key.app) } { "Done" } }
@@ -113,22 +123,38 @@ fn page(visit: &Visit, app: &App, form: &Params, problem: Option<&Problem>) -> P
                 span { "Connector" }
                 select name="connector" required {
                     option value="" { "Choose one" }
-                    @for name in connector_names(&snapshot) { option selected[name == form.exact("connector")] { (name) } }
+                    @for name in connector_names(&snapshot) {
+                        option selected[name == form.exact("connector")] { (name) }
+                    }
                 }
             }
-            (select("Channel", "channel", form.exact("channel"), Some(channel_name("")), app.channels().map(str::to_owned).collect()))
+            (select(
+                "Channel",
+                "channel",
+                form.exact("channel"),
+                Some(channel_name("")),
+                app.channels().map(str::to_owned).collect(),
+            ))
             label {
                 span { "Signing secret" }
-                input type="password" name="secret" autocomplete="new-password" placeholder="None: signatures are not checked";
+                input type="password" name="secret" autocomplete="new-password"
+                    placeholder="None: signatures are not checked";
             }
-            (input("Signature, for a connector of your own", "scheme", form.exact("scheme"), "standardwebhooks, or hmac:HEADER:hex"))
+            (input(
+                "Signature, for a connector of your own",
+                "scheme",
+                form.exact("scheme"),
+                "standardwebhooks, or hmac:HEADER:hex",
+            ))
         }
         footer { button.primary { "Make the provider's key" } }
     };
     let for_api = html! {
         .padded {
             (input("Event names that it may write", "events", form.exact("events"), "All, or such as view, buy"))
-            label.check { input type="checkbox" name="read_only" checked[form.text("read_only").is_some()]; "It may only read" }
+            label.check {
+                input type="checkbox" name="read_only" checked[form.text("read_only").is_some()]; "It may only read"
+            }
         }
         footer { button { "Make the API key" } }
     };
@@ -141,7 +167,9 @@ fn page(visit: &Visit, app: &App, form: &Params, problem: Option<&Problem>) -> P
         }
     };
     let chosen = Chosen::default().with("app", &app.name);
-    let actions = html! { a.button href=(chosen.link("/groups")) { "Dead letters" } a.button href=(chosen.link("/events")) { "Events" } };
+    let actions = html! {
+        a.button href=(chosen.link("/groups")) { "Dead letters" } a.button href=(chosen.link("/events")) { "Events" }
+    };
     Page::new(Section::Apps, &app.name, content).lead(format!("App {}", app.id)).actions(actions)
 }
 

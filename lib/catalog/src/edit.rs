@@ -142,8 +142,14 @@ impl Edit {
     /// The secret that was in force stays valid for `overlap_ms` more.
     pub fn set_secret(&mut self, key: &Key, secret: Secret, overlap_ms: Millis) {
         let mut key = key.clone();
+        // Setting the present secret again, as a retried script does, must not push out the one before it.
+        if key.secrets.first().is_some_and(|present| present.reveal() == secret.reveal()) {
+            key.secrets.remove(0);
+            key.secrets.retain(|old| old.until.is_some_and(|until| until > now()));
+        }
         key.secrets.truncate(usize::from(overlap_ms > 0));
-        key.secrets.iter_mut().for_each(|old| old.until = Some(now().saturating_add(overlap_ms)));
+        let end = now().saturating_add(overlap_ms);
+        key.secrets.iter_mut().for_each(|old| old.until = Some(old.until.map_or(end, |until| until.min(end))));
         key.secrets.insert(0, secret);
         self.save(format!("key/{}", key.id), &key);
     }

@@ -25,7 +25,7 @@ pub use crate::rounds::Rounds;
 pub use crate::snapshot::Snapshot;
 
 /// How soon a process sees a change or a removal. What is new, it asks for at once.
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Strangers' requests cause at most one read of the store in this time.
 const MISS_INTERVAL: Duration = Duration::from_millis(20);

@@ -121,7 +121,10 @@ impl Ops {
             }
             None => (if read_only { Rights::ReadOnly } else { Rights::Full }, None),
         };
-        let events = events.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect();
+        let events = Vec::from_iter(events.iter().map(|name| name.trim().to_owned()));
+        if events.iter().any(String::is_empty) {
+            return invalid("the list of events has an empty name; leave the list out to allow every event");
+        }
         let access_key = access_key.unwrap_or_else(AccessKey::random);
         self.edit(|edit| {
             let app = edit.before().find_scope(app, channel.as_deref())?.0.id;

@@ -13,7 +13,7 @@ use crate::{Result, Stamp, Store};
 pub struct Changes {
     pub(crate) shards: u16,
     pub(crate) listings: HashSet<Listing>,
-    partitions: HashMap<(Table, Part), Vec<Change>>,
+    pub(crate) partitions: HashMap<(Table, Part), Vec<Change>>,
     pub(crate) count: usize,
 }
 
@@ -56,35 +56,6 @@ impl Store {
         }
         self.listed.note(listings);
         Ok(())
-    }
-
-    /// Like `apply`, for a rewind. A row that someone deleted by hand leaves a tombstone that outranks its stamp, so
-    /// what is still missing afterwards is written once more, above that.
-    pub async fn restore(&self, changes: Changes) -> Result<()> {
-        let wanted = [Table::Events, Table::Entities, Table::Receipts].map(|table| {
-            let partitions = changes.partitions.iter().filter(|((of, _), _)| *of == table);
-            let puts = partitions.flat_map(|((_, part), changes)| {
-                changes.iter().filter_map(|change| match change {
-                    Change::Put(row) => Some((*part, row.clone())),
-                    Change::Remove(..) | Change::RemoveRange(..) => None,
-                })
-            });
-            (table, puts.collect::<Vec<_>>())
-        });
-        self.listed.forget();
-        self.apply(changes).await?;
-
-        let mut again = self.changes();
-        for (table, mut puts) in wanted {
-            puts.sort_by_key(|(_, row)| row.stamp);
-            let found = self.rows(table, puts.iter().map(|(part, row)| (*part, &*row.key))).await?;
-            let missing = puts.into_iter().zip(found).filter(|(_, found)| found.is_none());
-            let winners: HashMap<_, _> = missing.map(|((part, row), _)| ((part, row.key.clone()), row)).collect();
-            for ((part, _), row) in winners {
-                again.push(table, part, Change::Put(Row { stamp: Stamp::now(), ..row }));
-            }
-        }
-        self.apply(again).await
     }
 
     pub(crate) fn rows<'a>(

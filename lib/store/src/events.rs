@@ -39,6 +39,17 @@ impl Changes {
         self.listings.insert(Listing::Year(scope, year_of(place.time())));
     }
 
+    /// `put_event`, where an earlier version may have been split.
+    pub fn overwrite_event(&mut self, scope: Scope, place: Place, json: Bytes, stamp: Stamp) {
+        self.remove_chunks(
+            Table::Events,
+            Part::Bucket(bucket_of(scope, place, self.shards)),
+            place.as_bytes(),
+            Stamp(stamp.0 - 1),
+        );
+        self.put_event(scope, place, json, stamp);
+    }
+
     /// Leaves an empty row. A tombstone would be purged in time, and a late retry would then revive the event.
     pub fn blank_event(&mut self, scope: Scope, place: Place, stamp: Stamp) {
         let bucket = bucket_of(scope, place, self.shards);

@@ -96,6 +96,10 @@ impl Store {
         let (part, table) = (Part::Bucket(bucket), bucket.series.table());
         let mut rows = self.scan_partition(table, part, KeyRange::all());
         let mut is_clear = true;
+        // A retry that lost to its first copy may have left pieces that no row points to.
+        if sweep == Sweep::Everything {
+            changes.remove_partition(Table::Chunks, part);
+        }
         while let Some(page) = rows.round().await? {
             for row in page {
                 let received_at = match bucket.series {
@@ -121,7 +125,8 @@ impl Store {
         match bucket.series {
             Series::Events => {
                 if let Some(place) = Place::from_bytes(&row.key) {
-                    changes.remove(Table::Entities, index_of(bucket.scope, place), &row.key, row.stamp);
+                    let stamp = if keeps_open { row.stamp } else { row.stamp.max(Stamp::now()) };
+                    changes.remove(Table::Entities, index_of(bucket.scope, place), &row.key, stamp);
                     if !place.is_home() || !row.stamp.is_first_copy() {
                         let stamp = row.stamp.max(Stamp::latest(row.stamp.received_at()));
                         changes.remove(Table::Claims, Part::Claim(bucket.scope, place.claim_key()), claims::KEY, stamp);

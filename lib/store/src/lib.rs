@@ -15,6 +15,7 @@ mod letters;
 mod part;
 mod receipts;
 mod refusals;
+mod restore;
 mod scan;
 mod stamp;
 mod table;

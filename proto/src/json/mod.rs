@@ -20,18 +20,31 @@ pub const MAX_DEPTH: usize = 100;
 
 /// A body as text: UTF-8, less a byte order mark, nested no deeper than `MAX_DEPTH`. Its syntax is not yet checked.
 pub fn text_of(body: &[u8]) -> Result<&str, ConnectorError> {
+    text_within(body, MAX_DEPTH)
+}
+
+/// `text_of`, for an exported event, in which a webhook's payload lies a few levels down.
+pub fn text_of_export(line: &[u8]) -> Result<&str, ConnectorError> {
+    text_within(line, MAX_DEPTH + 10)
+}
+
+fn text_within(body: &[u8], max_depth: usize) -> Result<&str, ConnectorError> {
     let text = str::from_utf8(body).map_err(|error| {
         let message = format!("the body is not UTF-8: byte {} starts an invalid sequence", error.valid_up_to());
         ConnectorError::new(Reason::BadEncoding, "", message)
     })?;
-    check_depth(text)?;
+    check_depth_within(text, max_depth)?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
 /// Raw values have no limit of their own, and whoever reads them later may recurse.
 pub fn check_depth(text: &str) -> Result<(), ConnectorError> {
-    if scan::nests_deeper_than(text.as_bytes(), MAX_DEPTH) {
-        return Err(ConnectorError::new(Reason::TooDeep, "", format!("the JSON nests deeper than {MAX_DEPTH} levels")));
+    check_depth_within(text, MAX_DEPTH)
+}
+
+fn check_depth_within(text: &str, max_depth: usize) -> Result<(), ConnectorError> {
+    if scan::nests_deeper_than(text.as_bytes(), max_depth) {
+        return Err(ConnectorError::new(Reason::TooDeep, "", format!("the JSON nests deeper than {max_depth} levels")));
     }
     Ok(())
 }

@@ -136,7 +136,7 @@ fn accept_line(
     origin: Origin<'_>,
     occurrences: &mut Occurrences,
 ) -> std::result::Result<Accepted, LineError> {
-    let text = json::text_of(line)?;
+    let text = json::text_of_export(line)?;
     let event = Object::parse(text)?;
     let creation_time = event.time("creationTime")?;
     let new_id = |valid: &ValidEvent<'_>| {
