@@ -1,6 +1,7 @@
 //! Open letters by their cause.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -98,6 +99,11 @@ impl Ops {
 
     /// Largest first. With a condition on time, text or id, the letters themselves are read and counted.
     pub async fn letter_groups(&self, selection: &Selection) -> Result<Vec<LetterGroup>> {
+        self.letter_groups_within(selection, Duration::MAX).await
+    }
+
+    /// Leaves out an example that takes longer than `patience` to find, as one behind many closed letters does.
+    pub async fn letter_groups_within(&self, selection: &Selection, patience: Duration) -> Result<Vec<LetterGroup>> {
         let mut groups: HashMap<GroupId, (Pile, Option<OpenLetter>)> = HashMap::default();
         let mut add = |pile: Pile, example: Option<OpenLetter>| {
             let (all, newest) = groups.entry(pile.id).or_insert_with(|| (Pile { count: 0, ..pile.clone() }, None));
@@ -111,7 +117,8 @@ impl Ops {
             }
         } else {
             let with_example = |pile: Pile| async move {
-                let newest = self.letters_of(vec![pile.clone()], selection, 1).next().await?;
+                let mut letters = self.letters_of(vec![pile.clone()], selection, 1);
+                let newest = tokio::time::timeout(patience, letters.next()).await.unwrap_or(Ok(None))?;
                 Ok::<_, OpsError>((pile, newest.into_iter().flatten().next()))
             };
             let mut piles =
