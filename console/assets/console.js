@@ -44,7 +44,3 @@ for (const button of navigator.clipboard ? document.querySelectorAll("[data-copy
 document.querySelector("textarea")?.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.querySelector("button").click();
 });
-
-// On a phone the navigation scrolls sideways.
-const current = document.querySelector(".side [aria-current]");
-if (current) current.parentElement.scrollLeft = current.offsetLeft - innerWidth / 3;

@@ -41,12 +41,18 @@ pub async fn pass(
     request: Request,
     next: Next,
 ) -> Response {
-    let mut response = if console.sessions.needs_token() || guard::is_local(peer.ip(), request.headers()) {
-        let visit = Visit::new(console.clone(), peer, console.sessions.pass(request.headers(), now()));
+    let is_answered = console.sessions.needs_token() || guard::is_local(peer.ip(), request.headers());
+    let pass = console.sessions.pass(request.headers(), now()).filter(|_| is_answered);
+    let visit = Visit::new(console, peer, pass);
+    let action = (!request.method().is_safe()).then(|| request.uri().path().to_owned());
+    let mut response = if is_answered {
         frame::around(&visit, answer(&visit, request, next).await.into_response())
     } else {
         (StatusCode::FORBIDDEN, NOT_LOCAL).into_response()
     };
+    if let Some(path) = action.filter(|_| response.status().as_u16() >= 400) {
+        visit.log("action refused or failed", format_args!("{path} gave {}", response.status()));
+    }
     for (name, value) in SAFETY_HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
@@ -65,11 +71,7 @@ async fn answer(visit: &Visit, mut request: Request, next: Next) -> Result<Respo
         request.extensions_mut().insert(Params::parse(uri.query().unwrap_or_default().as_bytes()));
         return Ok(next.run(request).await);
     }
-    let response = act(visit, request, next, is_public).await.into_response();
-    if response.status().as_u16() >= 400 {
-        visit.log("action refused or failed", format_args!("{} gave {}", uri.path(), response.status()));
-    }
-    Ok(response)
+    act(visit, request, next, is_public).await
 }
 
 async fn act(visit: &Visit, request: Request, next: Next, is_public: bool) -> Result<Response> {

@@ -54,7 +54,10 @@ fn page(visit: &Visit, name: &str, problem: Option<Problem>) -> Page {
             @if snapshot.apps().next().is_none() {
                 (empty("No apps yet", html! { "Make one, and it gets its first key." }))
             } @else {
-                (table([Column::Main("App"), Column::Number("Id"), Column::Short("Events kept"), Column::Buttons], snapshot.apps().map(row)))
+                (table(
+                    [Column::Main("App"), Column::Number("Id"), Column::Short("Events kept"), Column::Buttons],
+                    snapshot.apps().map(row),
+                ))
             }
         }
         (card("New app", html! {}, html! { .padded { (visit.form("/apps", form)) } }))

@@ -32,7 +32,8 @@ pub async fn show(Extension(visit): Visitor) -> Page {
             form.filters action="/filter" {
                 label {
                     span { "Name of a new connector" }
-                    input name="connector" required pattern="[A-Za-z0-9_\\-]{1,64}" title="Letters, digits, - and _" placeholder="orders";
+                    input name="connector" required pattern="[A-Za-z0-9_\\-]{1,64}" title="Letters, digits, - and _"
+                        placeholder="orders";
                 }
                 button.primary { "Write its filter" }
             }

@@ -33,7 +33,9 @@ pub async fn show(Extension(visit): Visitor, Extension(query): Fields) -> Result
     let events = listed(ops, app, scope.channel(), &query).await;
     Ok(page(html! {
         .filters {
-            form.filters action="/events" { (select("App", "app", &app.name, None, app_names(&snapshot))) button { "Show" } }
+            form.filters action="/events" {
+                (select("App", "app", &app.name, None, app_names(&snapshot))) button { "Show" }
+            }
             form.filters action="/events" role="search" {
                 input type="hidden" name="app" value=(app.name);
                 input type="hidden" name="channel" value=(scope.channel());
@@ -70,10 +72,16 @@ async fn listed(ops: &Ops, app: &App, channel: &str, query: &Params) -> Result<M
     Ok(html! {
         @for (_, row) in rows.iter().take(PAGE_EVENTS) { (row) }
         @if rows.is_empty() {
-            (empty("No events", html! { "Senders need a URL with a key. " a href={ "/apps/" (app.id) } { "Make one for this app" } }))
+            (empty("No events", html! {
+                "Senders need a URL with a key. " a href={ "/apps/" (app.id) } { "Make one for this app" }
+            }))
         }
         @if let Some(after) = &older {
-            footer { a.button rel="next" href=(link("/events", fields.into_iter().chain([("after", after.as_str())]))) { "Older" } }
+            footer {
+                a.button rel="next" href=(link("/events", fields.into_iter().chain([("after", after.as_str())]))) {
+                    "Older"
+                }
+            }
         }
     })
 }

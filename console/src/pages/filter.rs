@@ -39,10 +39,15 @@ struct Draft {
 pub async fn show(Extension(visit): Visitor, Extension(query): Fields) -> Result<Page> {
     let version = visit.fresh().await.snapshot().filter_in_use(query.exact("connector"));
     let remark = query.text("changed").map(|_| {
-        notice(Tone::Good, html! {
-            strong { @if version == 0 { "No filter is in use now. " } @else { "Version " (version) " is in use now. " } }
-            "That goes for new deliveries; dead letters need a replay."
-        })
+        notice(
+            Tone::Good,
+            html! {
+                strong {
+                    @if version == 0 { "No filter is in use now. " } @else { "Version " (version) " is in use now. " }
+                }
+                "That goes for new deliveries; dead letters need a replay."
+            },
+        )
     });
     editor(&visit, &query, Draft { remark, ..Draft::default() }).await
 }
@@ -104,21 +109,28 @@ async fn editor(visit: &Visit, fields: &Params, draft: Draft) -> Result<Page> {
     let source = draft.source.as_deref().or(installed).unwrap_or(template);
     let is_edited = draft.source.is_some() && installed != Some(source);
     let sample = sample(ops, &chosen, fields).await;
+    let rows = (source.lines().count() + 1).clamp(8, 24);
+    let is_previewed = draft.preview.is_some();
     let has_letters = matches!(sample, Ok(Some(_)));
 
-    let form = visit.form("/filter", html! {
-        (chosen.hidden_inputs())
-        input type="hidden" name="sample" value=(fields.exact("sample"));
-        // A browser drops one line break after the opening tag.
-        textarea name="source" aria-label="jq filter" rows="14" spellcheck="false" autocapitalize="off" { "\n" (source) }
-        footer {
-            button.primary[has_letters] name="do" value="preview" title="The newest letters (Ctrl+Enter)" { "Preview" }
-            button name="do" value="preview-all" { "Preview all" }
-            span.gap {}
-            @if version > 0 { button name="do" value="rollback" { "Roll back" } }
-            button name="do" value="install" { "Install" }
-        }
-    });
+    let form = visit.form(
+        "/filter",
+        html! {
+            (chosen.hidden_inputs())
+            input type="hidden" name="sample" value=(fields.exact("sample"));
+            // A browser drops one line break after the opening tag.
+            textarea name="source" aria-label="jq filter" rows=(rows) spellcheck="false" autocapitalize="off" {
+                    "\n" (source)
+                }
+            footer {
+                button.primary[!is_previewed] name="do" value="preview" title="Ctrl+Enter" { "Preview" }
+                button name="do" value="preview-all" { "Preview all" }
+                span.gap {}
+                @if version > 1 || is_builtin && version > 0 { button name="do" value="rollback" { "Roll back" } }
+                button.primary[is_previewed] name="do" value="install" { "Install" }
+            }
+        },
+    );
     let state = match (is_edited, version) {
         (true, _) => badge(Tone::Warn, "Not installed"),
         (false, 0) => badge(Tone::Plain, "None installed"),
@@ -129,26 +141,36 @@ async fn editor(visit: &Visit, fields: &Params, draft: Draft) -> Result<Page> {
         .split.even {
             .stack {
                 (card("jq filter", state, form))
-                p.quiet {
-                    code { "." } " is the body, beside " code { "$headers" } " and " code { "$receivedAt" } ". "
-                    @if is_builtin { "The output goes to the built-in connector. " } @else { "Each output is an event. " }
-                    "No output ignores the delivery, and " code { "error(\"…\")" } " makes a dead letter."
-                }
                 @if let Some(preview) = &draft.preview {
                     (job::panel(visit, preview))
-                    @if preview.is_running() { noscript { a href=(preview.link()) target="_blank" { "Follow this preview" } } }
+                    @if preview.is_running() {
+                        noscript { a href=(preview.link()) target="_blank" { "Follow this preview" } }
+                    }
+                }
+                p.quiet {
+                    code { "." } " is the body, beside " code { "$headers" } " and " code { "$receivedAt" } ". "
+                    @if is_builtin {
+                        "The output goes to the built-in connector. "
+                    } @else {
+                        "Each output is an event. "
+                    }
+                    "No output ignores the delivery, and " code { "error(\"…\")" } " makes a dead letter."
                 }
             }
             @match sample {
                 Ok(Some(sample)) => (sample),
-                Ok(None) => (card("Sample", html! {}, empty("No dead letters", html! { "There is nothing to try a filter on." }))),
+                Ok(None) => (card("Sample", html! {}, empty("No dead letters", html! {
+                    "There is nothing to try a filter on."
+                }))),
                 Err(problem) => (problem),
             }
         }
     };
     // A replay runs the installed filter, so it is not offered beside another.
     let actions = html! {
-        @if has_letters && !is_edited { a.button.primary[fields.text("changed").is_some()] href=(chosen.link("/replay")) { "Replay…" } }
+        @if has_letters && !is_edited {
+            a.button.primary[fields.text("changed").is_some()] href=(chosen.link("/replay")) { "Replay…" }
+        }
     };
     Ok(Page::new(Section::Connectors, format!("Filter for {name}"), content).lead(&chosen).actions(actions))
 }

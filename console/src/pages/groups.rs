@@ -1,7 +1,9 @@
 //! Open letters by their cause.
 
+use std::time::Duration;
+
 use axum::Extension;
-use hookmill_ops::{LetterGroup, Ops};
+use hookmill_ops::{LetterGroup, Ops, Selection};
 use maud::{Markup, html};
 
 use super::{Fields, Visitor, letters};
@@ -13,19 +15,29 @@ use crate::view::text::{Text, ago, counted, number, sentence};
 use crate::visit::read;
 
 const MAX_GROUPS: usize = 100;
+const EXAMPLE_PATIENCE: Duration = Duration::from_millis(200);
+
+pub async fn find(ops: &Ops, selection: &Selection) -> Result<Vec<LetterGroup>> {
+    read(ops.letter_groups_within(selection, EXAMPLE_PATIENCE)).await
+}
 
 pub async fn show(Extension(visit): Visitor, Extension(query): Fields) -> Result<Page> {
     // Only for these two can the tallies answer, whatever the number of letters.
     let chosen = Chosen::default().with("app", query.exact("app")).with("connector", query.exact("connector"));
     let ops = visit.fresh().await;
-    let groups = read(ops.letter_groups(&chosen.selection()?)).await?;
+    let groups = find(ops, &chosen.selection()?).await?;
     let total = groups.iter().map(|group| group.count).sum();
-    let title = format!("{} in {}", counted(total, "open letter"), counted(groups.len() as u64, "group"));
+    let title = match total {
+        0 => "Groups".to_owned(),
+        _ => format!("{} in {}", counted(total, "open letter"), counted(groups.len() as u64, "group")),
+    };
     let content = html! {
         form.filters action="/groups" { (letters::source_fields(ops, &chosen)) button { "Show" } }
         (card(&title, html! {}, html! {
             (listed(ops, &groups, MAX_GROUPS))
-            @if groups.len() > MAX_GROUPS { p.remark { "These are the largest. Choose an app or a connector for others." } }
+            @if groups.len() > MAX_GROUPS {
+                p.remark { "These are the largest. Choose an app or a connector for others." }
+            }
         }))
     };
     Ok(letters::desk("/groups", &chosen, total > 0, content))
@@ -41,12 +53,20 @@ pub fn listed(ops: &Ops, groups: &[LetterGroup], most: usize) -> Markup {
             html! {
                 a.title href=(chosen.link("/letters")) { (cause(&found.group)) }
                 @if let Some(letter) = &found.example {
-                    p { a.quiet href={ "/letters/" (letter.id) } title="The newest letter" { (sentence(&letter.message)) } }
+                    p {
+                        a.quiet href={ "/letters/" (letter.id) }
+                            title="The newest letter" { (sentence(&letter.message)) }
+                    }
                 }
             },
             html! { div { (Text(&found.group.connector)) p.quiet { (Text(chosen.get("app"))) } } },
             html! { div { (ago(found.last_seen)) p.quiet { "first " (ago(found.first_seen)) } } },
-            html! { div { strong { (number(found.count)) } progress.share aria-hidden="true" max=(largest.count) value=(found.count) {} } },
+            html! {
+                div {
+                    strong { (number(found.count)) }
+                    progress.share aria-hidden="true" max=(largest.count) value=(found.count) {}
+                }
+            },
             html! { a.button.small href=(chosen.link("/filter")) { "Fix" } },
         ]
     };

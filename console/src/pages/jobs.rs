@@ -16,7 +16,7 @@ use crate::problem::Result;
 use crate::view::frame::{Page, Section};
 use crate::view::job::{panel, state};
 use crate::view::parts::{Column, card, empty, input, table};
-use crate::view::text::{ago, number};
+use crate::view::text::{ago, clock, number};
 
 const MAX_GAPS: usize = 100;
 
@@ -51,7 +51,9 @@ pub async fn list(Extension(visit): Visitor) -> Page {
         (card("Prove that nothing was lost", html! {}, audit))
         #jobs data-live=[jobs.iter().any(|job| job.is_running()).then_some("/jobs")] data-every="2" {
             (card("On this server", html! { "Newest first" }, if jobs.is_empty() {
-                empty("No jobs yet", html! { "Previews, replays and discards start from the " a href="/groups" { "dead letters" } "." })
+                empty("No jobs yet", html! {
+                    "Previews, replays and discards start from the " a href="/groups" { "dead letters" } "."
+                })
             } else {
                 table([Column::Main("Job"), Column::Short("State"), Column::Number("Started")], jobs.iter().map(row))
             }))
@@ -63,7 +65,9 @@ pub async fn list(Extension(visit): Visitor) -> Page {
 pub async fn show(Extension(visit): Visitor, Path(id): Path<String>) -> Result<Page> {
     let job = visit.console.jobs.find(&id)?;
     let is_running = job.is_running();
-    Ok(Page::new(Section::Jobs, format!("Job {}", job.id), panel(&visit, &job)).lead(&job.chosen).reloads(is_running))
+    Ok(Page::new(Section::Jobs, format!("Job of {} UTC", clock(job.started)), panel(&visit, &job))
+        .lead(&job.chosen)
+        .reloads(is_running))
 }
 
 pub async fn stop(Extension(visit): Visitor, Path(id): Path<String>) -> Result<Redirect> {

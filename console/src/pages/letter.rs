@@ -5,6 +5,7 @@ use axum::extract::Path;
 use axum::response::IntoResponse;
 use hookmill_ops::{LetterDetail, LetterId, Ops, Snapshot};
 use hookmill_proto::{Headers, Reason};
+use http::StatusCode;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use maud::{Markup, Render, html};
 
@@ -23,7 +24,11 @@ const MAX_HEADER_BYTES: usize = 1024;
 
 async fn named(visit: &Visit, id: &str) -> Result<LetterDetail> {
     let id: LetterId = id.parse().map_err(Problem::not_found)?;
-    read(visit.fresh().await.letter(id)).await
+    let unknown = |problem: Problem| match problem.status {
+        StatusCode::BAD_REQUEST => Problem::not_found(format!("There is no dead letter {id}.")),
+        _ => problem,
+    };
+    read(visit.fresh().await.letter(id)).await.map_err(unknown)
 }
 
 pub async fn download(Extension(visit): Visitor, Path(id): Path<String>) -> Result<impl IntoResponse> {
@@ -53,12 +58,17 @@ pub async fn show(Extension(visit): Visitor, Path(id): Path<String>) -> Result<P
     };
     let content = html! {
         @match error {
-            Some(error) => (notice(Tone::Bad, html! { strong { (error.reason().name()) ": " } (sentence(&error.message)) })),
+            Some(error) => (notice(Tone::Bad, html! {
+                strong { (error.reason().name()) ": " } (sentence(&error.message))
+            })),
             None => (notice(Tone::Good, html! { "Nothing of this letter is dead any more." })),
         }
         .split {
             (card("Body", download, marked))
-            .stack { (card("Details", html! {}, details)) (card("Headers", html! { "Less credentials" }, headers(&letter))) }
+            .stack {
+                (card("Details", html! {}, details))
+                (card("Headers", html! { "Without credentials" }, headers(&letter)))
+            }
         }
     };
     let alone = Chosen::default().with("id", id);
@@ -66,7 +76,9 @@ pub async fn show(Extension(visit): Visitor, Path(id): Path<String>) -> Result<P
         @if let Some((_, all)) = in_group.filter(|_| attempts.is_some()) {
             a.button.danger href=(alone.link("/discard")) { "Discard…" }
             a.button href=(alone.link("/replay")) { "Replay…" }
-            a.button.primary href=(all.with("sample", id).link("/filter")) { "Fix with a filter" }
+            @if letter.readable_body.is_some() {
+                a.button.primary href=(all.with("sample", id).link("/filter")) { "Fix with a filter" }
+            }
         }
     };
     let tone = if attempts.is_some() {
@@ -92,7 +104,12 @@ pub async fn with_marked_body(ops: &Ops, letter: LetterDetail) -> Result<(Letter
 
 fn marked_body(snapshot: &Snapshot, letter: &LetterDetail) -> Markup {
     let LetterDetail { error, delivery, attempts, readable_body, .. } = letter;
-    let Some(json) = readable_body else { return body::broken(&delivery.body, error.as_ref()) };
+    let Some(json) = readable_body else {
+        return html! {
+            p.remark { "This body is neither JSON nor a form, so no filter can reach it." }
+            (body::broken(&delivery.body, error.as_ref()))
+        };
+    };
     let Some(error) = error else { return body::json(json, &Target::default()) };
     if is_builtin(snapshot, &delivery.connector) {
         return body::json(json, &Target::of(error));
@@ -105,7 +122,9 @@ fn marked_body(snapshot: &Snapshot, letter: &LetterDetail) -> Markup {
         @if !error.field.is_empty() && error.reason() != Reason::FilterError {
             p.remark {
                 code { (Text(&error.field)) } " is a field of the filter's output."
-                @if let Some(target) = &target { " Version " (version) " reads it from " code { "." (target.path) } "." }
+                @if let Some(target) = &target {
+                    " Version " (version) " reads it from " code { "." (target.path) } "."
+                }
             }
         }
         (body::json(json, &target.unwrap_or_default()))
@@ -127,6 +146,8 @@ fn headers(letter: &LetterDetail) -> Markup {
             }
         }
         @if headers.is_empty() { p.remark { "None were kept." } }
-        @if headers.len() > MAX_HEADERS { p.remark { code { "hookmill dead-letters show" } " lists all " (headers.len()) "." } }
+        @if headers.len() > MAX_HEADERS {
+            p.remark { code { "hookmill dead-letters show" } " lists all " (headers.len()) "." }
+        }
     }
 }

@@ -22,7 +22,9 @@ pub fn desk(path: &str, chosen: &Chosen, has_letters: bool, content: Markup) -> 
         @if has_letters {
             a.button.danger href=(chosen.link("/discard")) { "Discard…" }
             a.button href=(chosen.link("/replay")) { "Replay…" }
-            @if !chosen.get("connector").is_empty() { a.button.primary href=(chosen.link("/filter")) { "Fix with a filter" } }
+            @if !chosen.get("connector").is_empty() {
+                a.button.primary href=(chosen.link("/filter")) { "Fix with a filter" }
+            }
         }
     };
     Page::new(Section::Letters, "Dead letters", html! { (tabs("Views", views)) (content) })

@@ -34,7 +34,7 @@ const BACKLOG: [Series; 2] = [
 
 pub async fn show(Extension(visit): Visitor) -> Page {
     let (ops, all) = (visit.ops(), Selection::default());
-    let (groups, refusals) = tokio::join!(read(ops.letter_groups(&all)), read(ops.recent_refusals()));
+    let (groups, refusals) = tokio::join!(groups::find(ops, &all), read(ops.recent_refusals()));
     let history = visit.console.monitor.history();
     let content = html! {
         #overview.stack data-live="/" data-every=(Monitor::INTERVAL.as_secs()) {
@@ -65,11 +65,14 @@ fn warnings(latest: Option<&Status>) -> Markup {
     };
     html! {
         @if now() - status.time > SILENCE_MS {
-            (notice(Tone::Bad, html! { "The queue last answered " (ago(status.time)) ". The figures here are from then." }))
+            (notice(Tone::Bad, html! {
+                "The queue last answered " (ago(status.time)) ". The figures here are from then."
+            }))
         }
         @for stage in status.stages.iter().filter(|stage| stage.oldest_waiting_seconds >= BEHIND_SECONDS) {
             (notice(Tone::Warn, html! {
-                "The " (stage.stage) " is " (duration(stage.oldest_waiting_seconds)) " behind. What waits for it is safe."
+                "The " (stage.stage) " is " (duration(stage.oldest_waiting_seconds))
+                " behind. What waits for it is safe."
             }))
         }
     }
@@ -94,7 +97,9 @@ fn stages(status: &Status) -> Markup {
         let if_waiting = |text: String| if stage.backlog == 0 { "–".render() } else { text.render() };
         [
             html! { strong.stage { (stage.stage) } " " (health(stage)) },
-            html! { (stage.workers) @if stage.workers_needed > stage.workers { " (needs " (stage.workers_needed) ")" } },
+            html! {
+                (stage.workers) @if stage.workers_needed > stage.workers { " (needs " (stage.workers_needed) ")" }
+            },
             number(stage.backlog).render(),
             if_waiting(duration(stage.oldest_waiting_seconds)),
             amount(stage.arrival_rate).render(),

@@ -20,12 +20,18 @@ pub async fn show(Extension(visit): Visitor, Extension(query): Fields) -> Page {
     let result = match query.text("id") {
         Some(id) => look_up(&visit, id).await,
         None => Ok(html! {
-            .card { (empty("Follow one delivery", html! { "Its receipt is the " code { "eventId" } " in the reply that its sender got." })) }
+            .card {
+                (empty("Follow one delivery", html! {
+                    "Its receipt is the " code { "eventId" } " in the reply that its sender got."
+                }))
+            }
         }),
     };
     let status = result.as_ref().map_or_else(|problem| problem.status, |_| StatusCode::OK);
     let content = html! {
-        form.filters.long action="/receipt" role="search" { (input("Receipt", "id", query.exact("id"), "")) button.primary { "Look up" } }
+        form.filters.long action="/receipt" role="search" {
+            (input("Receipt", "id", query.exact("id"), "")) button.primary { "Look up" }
+        }
         (result.unwrap_or_else(|problem| problem.render()))
     };
     Page::new(Section::Receipts, "Receipts", content).lead("What became of a delivery.").status(status)

@@ -27,7 +27,9 @@ pub fn json(json: &str, target: &Target) -> Markup {
     {
         let text = laid_out(&json[range]);
         let marks = fault::in_json(&text, &Target { item: None, ..target.clone() });
-        return html! { p.remark { "The batch is large, so this is item " (item) " alone." } (block(&text, &marks, SHOWN_BYTES)) };
+        return html! {
+            p.remark { "The batch is large, so this is item " (item) " alone." } (block(&text, &marks, SHOWN_BYTES))
+        };
     }
     let text = laid_out(json);
     html! {

@@ -111,7 +111,9 @@ fn document(visit: &Visit, page: Page) -> Markup {
                         div { h1 { (page.title) } @if let Some(lead) = page.lead { .lead { (lead) } } }
                         @if let Some(actions) = page.actions { .actions { (actions) } }
                     }
-                    #offline hidden { (notice(Tone::Warn, html! { "This page is no longer updating. Reload it to see why." })) }
+                    #offline hidden {
+                        (notice(Tone::Warn, html! { "This page is no longer updating. Reload it to see why." }))
+                    }
                     @if visit.is_stale() {
                         (notice(Tone::Warn, html! {
                             "The pipeline is behind or a back end is away, so the latest changes may be missing here. "
@@ -137,7 +139,9 @@ fn navigation(visit: &Visit, current: Section) -> Markup {
         }
         .foot {
             span { "Version " (env!("CARGO_PKG_VERSION")) }
-            @if let Some(Pass::Session(_)) = visit.pass { (visit.form("/sign-out", html! { button.small { "Sign out" } })) }
+            @if let Some(Pass::Session(_)) = visit.pass {
+                (visit.form("/sign-out", html! { button.small { "Sign out" } }))
+            }
         }
     }
 }

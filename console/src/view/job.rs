@@ -35,7 +35,9 @@ pub fn panel(visit: &Visit, job: &Job) -> Markup {
                         @if let Some(total) = job.total.filter(|total| *total >= done) { " of " (number(total)) }
                         " in " (duration(seconds))
                     }
-                    @if end.is_none() { (visit.form(&format!("{}/stop", job.link()), html! { button.small { "Stop" } })) }
+                    @if end.is_none() {
+                        (visit.form(&format!("{}/stop", job.link()), html! { button.small { "Stop" } }))
+                    }
                 }
             }
             .padded {
@@ -64,6 +66,9 @@ pub fn panel(visit: &Visit, job: &Job) -> Markup {
 fn conclusion(job: &Job, progress: &Progress) -> Markup {
     match progress {
         Progress::Preview(preview) => html! {
+            @if preview.events < preview.recovered {
+                (notice(Tone::Warn, html! { "Some letters would close with no event: they count as ignored." }))
+            }
             p.quiet {
                 @if !preview.is_complete { "This covers the newest " (counted(progress.done(), "letter")) " only. " }
                 "Nothing was written."
@@ -74,7 +79,9 @@ fn conclusion(job: &Job, progress: &Progress) -> Markup {
             .actions {
                 // A letter that failed for a new cause has moved to another group.
                 @if replay.still_dead > 0 {
-                    a.button.primary href=(job.chosen.clone().with("group", "").link("/letters")) { "See what is still dead" }
+                    a.button.primary href=(job.chosen.clone().with("group", "").link("/letters")) {
+                        "See what is still dead"
+                    }
                 }
                 a.button href="/jobs" { "Check the totals" }
             }

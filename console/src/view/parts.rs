@@ -27,7 +27,10 @@ impl Tone {
 }
 
 pub fn notice(tone: Tone, content: Markup) -> Markup {
-    html! { div class={ "notice " (tone.class()) } role=(if matches!(tone, Tone::Bad) { "alert" } else { "status" }) { (content) } }
+    html! {
+        div class={ "notice " (tone.class()) }
+            role=(if matches!(tone, Tone::Bad) { "alert" } else { "status" }) { (content) }
+    }
 }
 
 pub fn badge(tone: Tone, label: impl Render) -> Markup {
@@ -70,7 +73,11 @@ pub fn table<const N: usize>(columns: [Column; N], rows: impl IntoIterator<Item 
             thead { tr { @for (class, name) in columns { th class=(class) scope="col" { span { (name) } } } } }
             tbody {
                 @for row in rows {
-                    tr { @for ((class, name), cell) in columns.iter().zip(row) { td class=(class) data-label=(name) { (cell) } } }
+                    tr {
+                        @for ((class, name), cell) in columns.iter().zip(row) {
+                            td class=(class) data-label=(name) { (cell) }
+                        }
+                    }
                 }
             }
         }
@@ -79,12 +86,19 @@ pub fn table<const N: usize>(columns: [Column; N], rows: impl IntoIterator<Item 
 
 /// Those with no value are left out.
 pub fn facts<const N: usize>(facts: [(&str, Option<Markup>); N]) -> Markup {
-    html! { dl.facts { @for (name, value) in facts { @if let Some(value) = value { div { dt { (name) } dd { (value) } } } } } }
+    html! {
+        dl.facts {
+            @for (name, value) in facts { @if let Some(value) = value { div { dt { (name) } dd { (value) } } } }
+        }
+    }
 }
 
 pub fn input(label: &str, name: &str, value: &str, example: &str) -> Markup {
     html! {
-        label { span { (label) } input name=(name) value=(value) placeholder=(example) spellcheck="false" autocapitalize="off"; }
+        label {
+            span { (label) }
+            input name=(name) value=(value) placeholder=(example) spellcheck="false" autocapitalize="off";
+        }
     }
 }
 
@@ -108,7 +122,9 @@ pub fn select(label: &str, name: &str, value: &str, none: Option<&str>, mut opti
 pub fn tabs<'a>(label: &str, tabs: impl IntoIterator<Item = (&'a str, String, bool)>) -> Markup {
     html! {
         nav.tabs aria-label=(label) {
-            @for (name, address, is_current) in tabs { a href=(address) aria-current=[is_current.then_some("page")] { (name) } }
+            @for (name, address, is_current) in tabs {
+                a href=(address) aria-current=[is_current.then_some("page")] { (name) }
+            }
         }
     }
 }
