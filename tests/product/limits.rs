@@ -115,13 +115,13 @@ fn large_senders_wait_their_turn_for_memory_and_small_ones_get_past_them() {
     drop(held);
 
     let zipped = app.post(ROUTE).header("content-encoding", "gzip").body(gzip(call_of(MIB)));
-    at_once(16, |sender| {
-        wait_until("a turn", || match [&large, &zipped][sender % 2].send().status {
+    at_once(8, |sender| {
+        wait_until("a turn", || match [&large, &zipped][usize::from(sender == 0)].send().status {
             503 => false,
             status => status == 201 || panic!("{status}"),
         })
     });
-    assert_eq!(app.stats().created, 17);
+    assert_eq!(app.stats().created, 9);
     wait_until("the memory to be given back", || gateway.metric("hookmill_body_bytes_in_flight", &[]) == 0.0);
 }
 

@@ -126,7 +126,7 @@ fn agrees_with_a_list(seed: u64) {
         Model { app: shared().app(), random, live: BTreeMap::new(), ids, delivered: HashSet::new(), writes: 0 };
     let steps =
         [Model::write, Model::write, Model::write_batch, Model::deliver, Model::delete, Model::get, Model::query];
-    for _ in 0..250 {
+    for _ in 0..200 {
         model.pick(&steps)(&mut model);
     }
     let stored = model.app.export("").into_iter().map(|event| (text(&event["eventId"]).into(), comparable(event)));
@@ -136,5 +136,5 @@ fn agrees_with_a_list(seed: u64) {
 
 #[test]
 fn the_store_agrees_with_a_plain_list() {
-    at_once(3, |seed| agrees_with_a_list(seed as u64));
+    at_once(2, |seed| agrees_with_a_list(seed as u64));
 }

@@ -159,7 +159,7 @@ fn audit_names_the_receipt_of_a_missing_row_and_rewind_brings_it_back() {
     hookmill.shell(advice.split('`').nth(1).unwrap()).succeeds();
     past.assert_still(&picture, "losing an event");
 
-    for (table, receipt) in [("entities", 0), ("claims", 1), ("receipts", 0), ("letters", 2), ("bodies", 2)] {
+    for (table, receipt) in [("entities", 0), ("receipts", 0), ("letters", 2), ("bodies", 2), ("claims", 1)] {
         hookmill.lose_rows(table, |_| true);
         is_named(receipt, table);
         past.rewind();
@@ -173,7 +173,7 @@ fn rewind_rebuilds_an_emptied_store_and_revives_nothing_that_was_deleted() {
     let hookmill = Hookmill::serving("");
     let past = Past::make(&hookmill);
     let picture = past.picture();
-    DATA_TABLES.iter().for_each(|table| hookmill.lose_rows(table, |_| true));
+    DATA_TABLES.iter().for_each(|table| hookmill.empty_table(table));
     assert!(past.app.events().is_empty());
     past.rewind();
     past.assert_still(&picture, "losing every row");
@@ -185,6 +185,21 @@ fn rewind_rebuilds_an_emptied_store_and_revives_nothing_that_was_deleted() {
     assert_eq!(past.app.tables_in_use(&DATA_TABLES), [""; 0]);
     let audit = hookmill.run("audit").last_row();
     assert_eq!((&audit["accepted"], &audit["removed"]), (&json!(0), &json!(11)));
+}
+
+#[test]
+fn rewind_does_not_bring_back_what_retention_removed() {
+    let hookmill = Hookmill::serving("");
+    let app = hookmill.app();
+    app.segment(&track("located"));
+    app.github("d1", "claimed").accepted();
+    app.write(&view_with_id("own", "written", 0));
+    app.settle();
+    app.run("app set APP --retention 3s").succeeds();
+    wait_until("the rows to go", || app.tables_in_use(&["events", "receipts"]).is_empty());
+    hookmill.run("rewind --to 1h").succeeds();
+    assert_eq!(app.events(), [] as [Value; 0]);
+    assert_eq!(hookmill.run("audit").last_row()["removed"], 2);
 }
 
 #[test]

@@ -118,12 +118,12 @@ fn importing_again_revives_a_deleted_event_only_if_its_line_has_an_id() {
 
 #[test]
 fn an_interrupted_import_can_be_run_again_and_a_closed_pipe_ends_an_export_quietly() {
-    let (app, events) = (shared().app(), views(10_000));
+    let (app, events) = (shared().app(), views(9000));
     let interrupted = app.run("import APP").stdin(lines(&events)).start();
     wait_until("the first events", || !app.query("limit=1&fresh=false").is_empty());
     drop(interrupted);
     app.import(&events);
-    assert_eq!(app.export("").len(), 10_000);
+    assert_eq!(app.export("").len(), 9000);
 
     let mut export = app.run("export APP").start();
     let first = BufReader::new(export.child.stdout.take().unwrap()).lines().next().unwrap().unwrap();

@@ -69,6 +69,15 @@ impl Hookmill {
         rows.iter().for_each(|row| self.change_row(&format!("DELETE FROM {}", self.qualified(table)), row));
     }
 
+    /// Leaves no trace of the rows, as when writes were lost.
+    pub fn empty_table(&self, table: &str) {
+        if is_cluster() {
+            RUNTIME.block_on(session().query_unpaged(format!("TRUNCATE {}", self.qualified(table)), ())).unwrap();
+        } else {
+            self.sqlite("store.db").execute(&format!("DELETE FROM {table}"), ()).unwrap();
+        }
+    }
+
     /// Replaces text in the catalog's entry of that key.
     pub fn edit_catalog(&self, key: &str, from: &str, to: &str) {
         let row = self.table("catalog").into_iter().find(|row| row.key == key.as_bytes()).unwrap();
