@@ -65,3 +65,12 @@ fn an_empty_list_of_events_does_not_make_a_key_that_may_write_any() {
     // As when a script's variable is unset.
     assert_has(shared().app().run("key new APP --events").arg("").fails().stderr, "events");
 }
+
+#[test]
+fn a_name_that_is_another_apps_id_cannot_lead_a_command_to_the_wrong_app() {
+    let first = shared().app();
+    let made = shared().run(&format!("app new {}", first.id)).end();
+    let shown = shared().run(&format!("app show {} --json", first.id)).end();
+    // Either the name is refused, or the number is from then on.
+    assert_ne!(made.succeeded, shown.succeeded, "{}", shown.text());
+}

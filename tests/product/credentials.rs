@@ -35,6 +35,7 @@ fn no_credential_reaches_a_topic_a_table_a_log_a_metric_or_a_commands_output() {
     let bodies = [
         callback.to_string(),
         format!(r#"{{"token":"{FOREIGN}","type":"event_callback"}}"#),
+        format!(r#"{{"token": "{FOREIGN}", "cut short"#),
         format!("token={FOREIGN}&command=%2Fship&user_id=U1"),
         format!("payload={}", escaped(&callback.to_string())),
     ];
@@ -47,7 +48,7 @@ fn no_credential_reaches_a_topic_a_table_a_log_a_metric_or_a_commands_output() {
         request.body("{}").expect(401);
     }
     app.in_channel(&app.key).post("/webhooks/echo").expect(401);
-    assert_eq!((app.events().len(), app.letters().len()), (6, 2));
+    assert_eq!((app.events().len(), app.letters().len()), (6, 3));
 
     let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let mut places = vec![

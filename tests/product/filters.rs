@@ -38,7 +38,7 @@ fn a_filter_that_does_not_compile_or_is_not_pure_is_refused_with_the_place() {
 
 #[test]
 fn a_filter_that_loops_or_overflows_costs_only_its_own_delivery() {
-    // On a server of its own where that is cheap, since it holds the converter up for a second or two.
+    // Apart from the shared server where that is cheap, since it holds the converter up.
     let gateway = Hookmill::gateway("");
     let (app, name) = (gateway.app(), unique("unruly"));
     let unruly = "def deeper: 1 + deeper; if .loop then last(repeat(1)) elif .dive then deeper else";

@@ -1,4 +1,4 @@
-//! A read sees every write acknowledged before it, or says that it may not; and an outage only delays.
+//! A read sees every write acknowledged before it, or says that it may not.
 
 use hookmill_proto::{Delivery, FORMAT, Receipt};
 use hookmill_queue::{Outgoing, Topic};
@@ -64,43 +64,4 @@ fn a_converter_that_lacks_a_filter_waits_while_reads_say_so_and_nothing_waiting_
 
     hookmill.put_filter(&app, "orders", ORDERS_FILTER);
     assert_eq!((app.state(&receipt), app.stats().rejected), ("stored".into(), 0));
-}
-
-/// Makes every insertion into a table of an embedded file fail for as long as `during` runs.
-fn with_failing_writes(hookmill: &Hookmill, file: &str, table: &str, during: impl FnOnce()) {
-    let failure = format!("CREATE TRIGGER broken BEFORE INSERT ON {table} BEGIN SELECT RAISE(ABORT, 'broken'); END");
-    hookmill.sqlite(file).execute_batch(&failure).unwrap();
-    during();
-    hookmill.sqlite(file).execute_batch("DROP TRIGGER broken").unwrap();
-}
-
-#[test]
-fn while_the_store_fails_deliveries_are_taken_and_none_dies() {
-    embedded_only!();
-    let hookmill = Hookmill::serving("");
-    let app = hookmill.app();
-    with_failing_writes(&hookmill, "store.db", "receipts", || {
-        (0..10).for_each(|number| drop(app.github(&format!("d{number}"), "ana").accepted()));
-        wait_until("a retry", || hookmill.metric("hookmill_stage_retries_total", &["sink"]) > 1.0);
-    });
-    assert_eq!((app.events().len(), app.stats().created, app.letters().len()), (10, 10, 0));
-}
-
-#[test]
-fn what_the_queue_cannot_keep_gets_503_and_never_a_2xx() {
-    embedded_only!();
-    let hookmill = Hookmill::serving("");
-    let app = hookmill.app();
-    with_failing_writes(&hookmill, "queue.db", "records", || {
-        for request in [
-            app.github("d1", "ana"),
-            app.post("/events.json").json(&view("ana", 0)),
-            app.post("/batch/events.json").json(&json!([view("ana", 0)])),
-        ] {
-            assert_eq!(request.expect(503).header("retry-after"), Some("1"));
-        }
-    });
-    app.github("d2", "bo").accepted();
-    assert_eq!(column(&app.events(), "entityId"), ["bo"]);
-    hookmill.admin("/readyz").expect(200);
 }

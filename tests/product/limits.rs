@@ -49,7 +49,7 @@ fn a_body_of_the_default_limit_is_stored_whole_and_one_byte_more_is_refused() {
 #[test]
 fn a_large_body_is_kept_once_however_many_of_its_items_die() {
     let app = shared().app();
-    let body = Value::from_iter((0..200).map(|_| userless(&filler(5000)))).to_string();
+    let body = Value::from_iter(vec![userless(&filler(5000)); 200]).to_string();
     let receipt = app.post(ROUTE).body(&*body).accepted();
     assert_eq!(app.letters().len(), 200);
     assert!(app.run(&format!("dead-letters show {receipt}-199 --body")).succeeds().text() == body);

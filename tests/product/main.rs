@@ -16,6 +16,7 @@ mod limits;
 mod manual;
 mod model;
 mod openapi;
+mod outages;
 mod queries;
 mod recovery;
 mod replay;

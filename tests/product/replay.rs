@@ -203,3 +203,15 @@ fn a_letter_that_fails_again_past_its_retention_stays_open() {
     wait_until("the retention to pass", || app.get(&format!("/deliveries/{stored}.json")).send().status == 404);
     assert_eq!((app.replay(""), app.state(&dead)), ((0, 1), "dead".into()));
 }
+
+#[test]
+fn a_replay_that_data_delete_overtakes_brings_nothing_back() {
+    let shop = Shop::new();
+    shop.send_mixed(30);
+    shop.install(MENDED_FILTER);
+    let mut slow = shop.app.desk("replay --rate 30").start();
+    wait_until("the first recovery", || shop.app.stats().created > 30);
+    shop.app.run("app data-delete APP --yes").succeeds();
+    slow.wait();
+    shop.assert_all_stored(0);
+}

@@ -189,3 +189,27 @@ fn of_changes_with_one_event_time_the_one_written_last_wins() {
     }
     assert_eq!(app.export("--properties user")[0]["properties"], json!({"number": 7}));
 }
+
+#[test]
+fn whatever_a_webhook_stored_can_be_exported_and_imported() {
+    let (app, copy) = (shared().app(), shared().app());
+    let deepest = format!(r#"{{"type":"page","userId":"ana","properties":{}{}}}"#, "[".repeat(99), "]".repeat(99));
+    let broken = r#"{"type":"page","userId":"bo\ud83d","name":"\udc00","timestamp":"0001-01-01T00:00:00-12:00"}"#;
+    for body in [&deepest, broken] {
+        assert_eq!(app.state(&app.post("/webhooks/segmentio").body(body).accepted()), "stored");
+    }
+    let exported = app.run("export APP").succeeds();
+    copy.run("import APP").stdin(&exported.stdout).succeeds();
+    assert_eq!(copy.run("export APP --entity-type user").succeeds().text(), exported.text());
+}
+
+#[test]
+fn of_imported_changes_with_one_event_time_the_one_created_last_wins() {
+    let app = shared().app();
+    let set = |number| {
+        let own = json!({"eventId": format!("e{number}"), "creationTime": time(number)});
+        with(change("$set", "ana", 0, json!({"number": number})), own)
+    };
+    app.import(&[3, 7, 0, 5, 1, 6, 2, 4].map(set));
+    assert_eq!(app.export("--properties user")[0]["properties"], json!({"number": 7}));
+}
