@@ -110,7 +110,7 @@ async fn editor(visit: &Visit, fields: &Params, draft: Draft) -> Result<Page> {
     let is_edited = draft.source.is_some() && installed != Some(source);
     let sample = sample(ops, &chosen, fields).await;
     let rows = (source.lines().count() + 1).clamp(8, 24);
-    let is_previewed = draft.preview.is_some();
+    let is_ready = is_edited && draft.preview.is_some();
     let has_letters = matches!(sample, Ok(Some(_)));
 
     let form = visit.form(
@@ -123,11 +123,11 @@ async fn editor(visit: &Visit, fields: &Params, draft: Draft) -> Result<Page> {
                     "\n" (source)
                 }
             footer {
-                button.primary[!is_previewed] name="do" value="preview" title="Ctrl+Enter" { "Preview" }
+                button.primary[!is_ready] name="do" value="preview" title="Ctrl+Enter" { "Preview" }
                 button name="do" value="preview-all" { "Preview all" }
                 span.gap {}
                 @if version > 1 || is_builtin && version > 0 { button name="do" value="rollback" { "Roll back" } }
-                button.primary[is_previewed] name="do" value="install" { "Install" }
+                button.primary[is_ready] name="do" value="install" { "Install" }
             }
         },
     );

@@ -94,7 +94,8 @@ fn stages(status: &Status) -> Markup {
         Column::Number("Time to drain"),
     ];
     let row = |stage: &StageStatus| {
-        let if_waiting = |text: String| if stage.backlog == 0 { "–".render() } else { text.render() };
+        let if_waiting =
+            |text: String| if stage.oldest_waiting_seconds == 0.0 { "–".render() } else { text.render() };
         [
             html! { strong.stage { (stage.stage) } " " (health(stage)) },
             html! {

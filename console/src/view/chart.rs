@@ -37,7 +37,7 @@ pub fn chart(title: &str, unit: &str, history: &[Status], series: &[Series]) -> 
         figure.card.chart {
             figcaption { h2 { (title) } p { strong { (latest.map_or("–".into(), amount)) } " " (unit) } }
             @if history.len() < 2 {
-                p.waiting { "The chart starts with the second sample." }
+                p.waiting { "Waiting for samples" }
             } @else {
                 .plot {
                     .scale aria-hidden="true" { span { (amount(top)) } span { (amount(top / 2.0)) } span { "0" } }
