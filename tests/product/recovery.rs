@@ -197,8 +197,14 @@ fn rewind_does_not_bring_back_what_retention_removed() {
     app.settle();
     app.run("app set APP --retention 3s").succeeds();
     wait_until("the rows to go", || app.tables_in_use(&["events", "receipts"]).is_empty());
-    hookmill.run("rewind --to 1h").succeeds();
-    assert_eq!(app.events(), [] as [Value; 0]);
+    // Watched throughout, since what it revived would soon expire again.
+    let mut rewind = hookmill.run("rewind --to 1h").start();
+    let status = wait_for("the rewind to end", || {
+        let status = rewind.child.try_wait().unwrap();
+        assert_eq!(app.query("fresh=false"), [] as [Value; 0]);
+        status
+    });
+    assert!(status.success());
     assert_eq!(hookmill.run("audit").last_row()["removed"], 2);
 }
 

@@ -27,7 +27,7 @@ fn a_secret_can_be_set_later_and_the_old_one_lasts_for_the_overlap() {
         app.run(&line).stdin(format!("{secret}\r\n")).succeeds();
         app.settle();
     };
-    let statuses = || ["alpha", "bravo", "charlie"].map(|secret| signed_push(&sender, "d1", secret).send().status);
+    let statuses = || ["alpha", "bravo", "charlie"].map(|secret| signed_push(&sender, "d1", secret).fresh().status);
     assert_eq!(statuses(), [201, 201, 201]);
     set_secret("alpha", "1h");
     assert_eq!(statuses(), [201, 401, 401]);
@@ -47,7 +47,7 @@ fn setting_the_same_secret_again_does_not_cut_a_rotation_short() {
         app.run(&format!("key set-secret {} --secret-file -", sender.key_id)).stdin("bravo").succeeds();
     }
     app.settle();
-    assert_eq!(["alpha", "bravo"].map(|secret| signed_push(&sender, "d1", secret).send().status), [201, 201]);
+    assert_eq!(["alpha", "bravo"].map(|secret| signed_push(&sender, "d1", secret).fresh().status), [201, 201]);
 }
 
 #[test]

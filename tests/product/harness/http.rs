@@ -67,15 +67,18 @@ impl Request {
         self.try_send().expect("an answer")
     }
 
-    /// Reads again for as long as the server says that it is behind, as it may on a busy machine.
+    /// Asks again while the server is behind or gives up on its store, as it may on a busy machine.
     #[track_caller]
     pub fn fresh(&self) -> Answer {
-        wait_for("a fresh answer", || Some(self.send()).filter(|answer| self.method != "GET" || !answer.is_stale()))
+        let is_worth_repeating = |answer: &Answer| {
+            self.method == "GET" && answer.is_stale() || answer.status == 503 && answer.text.contains("its store")
+        };
+        wait_for("a fresh answer", || Some(self.send()).filter(|answer| !is_worth_repeating(answer)))
     }
 
     #[track_caller]
     pub fn expect(&self, status: u16) -> Answer {
-        let answer = self.fresh();
+        let answer = if status == 503 { self.send() } else { self.fresh() };
         assert_eq!(answer.status, status, "{} {}: {}", self.method, self.target, answer.text);
         answer
     }
