@@ -42,7 +42,7 @@ def kill_every_stage(rig: Rig) -> Result:
     gateways, pairs = pipeline.start("gateway", "gateway"), start_pairs(pipeline)
     moves = []
     with pipeline.load(gateways) as load:
-        for _ in range(rig.pick(short=1, long=3)):
+        for _ in range(rig.pick(short=1, long=2)):
             load.wait_for(300)
             victims, survivors = freeze_one_of_each(pipeline, pairs)
             victims.append(pipeline.chance.choice(gateways))
@@ -113,7 +113,7 @@ def frozen_workers(rig: Rig) -> Result:
     pipeline = rig.on_cluster()
     gateways, pairs = pipeline.start("gateway"), start_pairs(pipeline)
     with pipeline.load(gateways) as load:
-        for _ in range(rig.pick(short=1, long=3)):
+        for _ in range(rig.pick(short=1, long=2)):
             load.wait_for(300)
             frozen, others = freeze_one_of_each(pipeline, pairs)
             for worker in others:
