@@ -20,6 +20,9 @@ use crate::settings::LogFormat;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Cassandra attaches a warning to each batch over more than ten partitions, and the connection would log them all.
+const DRIVER_LEVELS: &str = "scylla=warn,scylla::network::connection=error";
+
 fn main() {
     let done = if std::env::args_os().nth(1).is_some_and(|word| word == hookmill_connectors::FILTER_WORKER_COMMAND) {
         hookmill_connectors::run_filter_worker().map_err(Into::into)
@@ -36,14 +39,16 @@ fn main() {
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
-    let level = if cli.command.is_server() { &*cli.settings.log } else { "error" };
-    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(level)?).with_writer(std::io::stderr);
+    let filter = if cli.command.is_server() { &format!("{DRIVER_LEVELS},{}", cli.settings.log) } else { "error" };
+    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(filter)?).with_writer(std::io::stderr);
     let is_terminal = std::io::stderr().is_terminal();
     match cli.settings.log_format.unwrap_or(if is_terminal { LogFormat::Text } else { LogFormat::Json }) {
         LogFormat::Text => logs.with_ansi(is_terminal).with_target(false).init(),
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
-    let runtime = tokio::runtime::Runtime::new()?;
+    // One core is left to the stages, Kafka's client and SQLite, which all have threads of their own.
+    let threads = (std::thread::available_parallelism()?.get() - 1).max(1);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let done = runtime.block_on(cli.run());
     // A call to a broker that is away must not hold up the exit.
     runtime.shutdown_background();

@@ -102,7 +102,7 @@ pub struct Settings {
     pub keep_processed: Duration,
 
     /// What a server logs: a level, or a filter such as `warn,hookmill_queue=debug`
-    #[arg(long, env = "HOOKMILL_LOG", global = true, value_name = "FILTER", default_value = "info,scylla=warn")]
+    #[arg(long, env = "HOOKMILL_LOG", global = true, value_name = "FILTER", default_value = "info")]
     pub log: String,
 
     /// The form of log lines; by default text on a terminal and JSON elsewhere

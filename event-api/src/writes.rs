@@ -1,7 +1,7 @@
 //! Writing and deleting events.
 
 use hookmill_ingest_gateway::{Access, Cause, ReadBody, Refusal, Response, json_response, message_response};
-use hookmill_ops::{Freshness, accept};
+use hookmill_ops::Freshness;
 use hookmill_proto::json::{self, Json, Object, write_text};
 use hookmill_proto::{ConnectorError, Reason, now};
 use http::StatusCode;
@@ -35,7 +35,7 @@ impl Api {
         self.gateway.pace(access)?;
         let body = self.gateway.read_body(&request.headers, body).await?;
         let event = Object::parse(text_of(&body)?)
-            .and_then(|event| accept(&event, access.origin(now()), &access.key.events))
+            .and_then(|event| self.ops.accept(&event, access.origin(now()), &access.key.events))
             .map_err(refusal_of)?;
         let mut answer = Vec::with_capacity(64);
         answer.extend_from_slice(br#"{"eventId":"#);
@@ -65,7 +65,7 @@ impl Api {
             if answer.len() > 1 {
                 answer.push(b',');
             }
-            match item.object("").and_then(|event| accept(&event, origin, &access.key.events)) {
+            match item.object("").and_then(|event| self.ops.accept(&event, origin, &access.key.events)) {
                 Ok(event) => {
                     answer.extend_from_slice(br#"{"status":201,"eventId":"#);
                     write_text(&mut answer, event.id());

@@ -5,7 +5,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 use hookmill_catalog::{Rights, Secret};
 use hookmill_connectors::{Admission, Inbound, Reply, Scheme, Signing, admit};
-use hookmill_proto::{Delivery, FORMAT, Headers, Millis, Receipt, now};
+use hookmill_proto::{Delivery, FORMAT, Headers, Receipt, now};
 use hookmill_queue::{Outgoing, Pace, Topic};
 use http::StatusCode;
 use http::request::Parts;
@@ -15,10 +15,6 @@ use parking_lot::RwLock;
 
 use crate::{Access, Cause, Gateway, Refusal, Response, credentials, json_response};
 
-/// Deliveries go to one partition for this long: long enough to travel in batches, short enough to share out even one
-/// app's traffic evenly.
-const PARTITION_TURN_MS: Millis = 16;
-
 /// A successful answer, and the receipt if a delivery was accepted.
 pub struct Answer {
     pub response: Response,
@@ -26,19 +22,13 @@ pub struct Answer {
 }
 
 pub struct Intake {
-    /// Keeps gateways from all writing to the same partition at once.
-    first_partition: u16,
     accepted: RwLock<HashMap<String, metrics::Counter>>,
     publish_seconds: metrics::Histogram,
 }
 
 impl Default for Intake {
     fn default() -> Self {
-        Self {
-            first_partition: rand::random(),
-            accepted: RwLock::default(),
-            publish_seconds: metrics::histogram!("hookmill_publish_seconds"),
-        }
+        Self { accepted: RwLock::default(), publish_seconds: metrics::histogram!("hookmill_publish_seconds") }
     }
 }
 
@@ -97,8 +87,7 @@ impl Gateway {
         if let Some(content_type) = content_type {
             Headers::append(&mut headers, "content-type", content_type.as_bytes());
         }
-        let turn = received_at / PARTITION_TURN_MS + i64::from(self.intake.first_partition);
-        let receipt = Receipt::new(received_at, access.app.id, (turn % i64::from(self.queue.partitions())) as u16);
+        let receipt = Receipt::new(received_at, access.app.id, self.queue.partition_in_turn(received_at));
         let delivery = Delivery {
             format: FORMAT,
             receipt: receipt.as_bytes().to_vec().into(),

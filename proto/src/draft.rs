@@ -86,8 +86,16 @@ impl ValidEvent<'_> {
 
     /// An id that spells out where this event will be stored.
     pub fn located_id(&self, origin: Origin<'_>, identity: &[&[u8]]) -> EventId {
-        let entity = EntityHash::of(&self.0.entity_type, &self.0.entity_id);
-        EventId::located(self.time(origin).millis(), entity, identity)
+        EventId::located(self.time(origin).millis(), self.entity(), identity)
+    }
+
+    /// A located id that no other event has, and that leads to `partition`.
+    pub fn random_id(&self, origin: Origin<'_>, partition: u16) -> EventId {
+        EventId::random(self.time(origin).millis(), self.entity(), partition)
+    }
+
+    fn entity(&self) -> EntityHash {
+        EntityHash::of(&self.0.entity_type, &self.0.entity_id)
     }
 
     fn time(&self, origin: Origin<'_>) -> EventTime {

@@ -1,6 +1,7 @@
 //! Receipts and event ids. Their bytes are part of the stored format.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use data_encoding::Encoding;
@@ -86,6 +87,7 @@ pub struct Identity(pub [u8; 12]);
 
 impl Identity {
     const FROM_TEXT: u8 = 0x80;
+    const SLOT_BYTES: Range<usize> = 10..12;
 
     fn of_text(id: &str) -> Self {
         let mut bytes: [u8; 12] = digest(&[id.as_bytes()]);
@@ -95,7 +97,7 @@ impl Identity {
 
     /// An even spread over `count` partitions or shards.
     pub fn slot(&self, count: u16) -> u16 {
-        (big_endian(&self.0[8..]) % u64::from(count)) as u16
+        (big_endian(&self.0[Self::SLOT_BYTES]) % u64::from(count)) as u16
     }
 }
 
@@ -176,7 +178,17 @@ pub struct EventId {
 impl EventId {
     /// Copies with the same time, entity and `identity` get the same id, and so land on the same rows.
     pub fn located(time: Millis, entity: EntityHash, identity: &[&[u8]]) -> Self {
-        let mut identity: [u8; 12] = digest(identity);
+        Self::at_home(time, entity, digest(identity))
+    }
+
+    /// A new located id. Choosing its partition lets events that arrive together travel together.
+    pub fn random(time: Millis, entity: EntityHash, partition: u16) -> Self {
+        let mut identity: [u8; 12] = rand::random();
+        identity[Identity::SLOT_BYTES].copy_from_slice(&partition.to_be_bytes());
+        Self::at_home(time, entity, identity)
+    }
+
+    fn at_home(time: Millis, entity: EntityHash, mut identity: [u8; 12]) -> Self {
         identity[0] &= !Identity::FROM_TEXT;
         let home = Place::new(time, entity, Identity(identity));
         Self { text: BASE32.encode(&home.0), home: Some(home) }
@@ -260,6 +272,13 @@ mod tests {
     fn a_receipt_tells_its_time_app_and_partition() {
         let receipt: Receipt = Receipt::new(1_709_287_200_123, 7, 31).to_string().parse().unwrap();
         assert_eq!((receipt.received_at(), receipt.app(), receipt.partition()), (1_709_287_200_123, 7, 31));
+    }
+
+    #[test]
+    fn a_random_id_leads_to_its_partition_also_when_read_back() {
+        let [first, second] = [(); 2].map(|()| EventId::random(0, EntityHash::of("user", "u1"), 19));
+        assert_ne!(first, second);
+        assert_eq!(EventId::from(String::from(first)).partition(32), 19);
     }
 
     proptest! {

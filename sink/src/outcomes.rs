@@ -4,7 +4,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use hookmill_proto::{Outcome, Outcomes, Purpose, Receipt};
 use hookmill_queue::{Outage, Run, readable};
-use hookmill_store::{Account, Group, History, Letter, LetterId, Scope, Source, Stamp, Subject};
+use hookmill_store::{Account, Group, History, Letter, LetterId, PlainOutcome, Scope, Source, Stamp, Subject};
 
 use crate::Flush;
 use crate::books::{Entry, SubjectId};
@@ -59,6 +59,10 @@ impl Flush<'_> {
     ) {
         // The row's key and partition say these already.
         (outcome.receipt, outcome.channel) = (Bytes::new(), String::new());
+        if let Some(plain) = PlainOutcome::new(&outcome).filter(|_| !histories.contains_key(&(entry.scope, receipt))) {
+            self.count_events(entry, &outcome, kinds, |_| true);
+            return self.changes.pack_outcome(entry.scope, receipt, plain);
+        }
         let mut unread = (History::default(), Stamp::of_outcomes(0));
         let (history, stamp) = histories.get_mut(&(entry.scope, receipt)).unwrap_or(&mut unread);
         if history.outcomes.is_empty() && matches!(outcome.purpose(), Purpose::Replay | Purpose::Discard) {

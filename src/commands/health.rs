@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::Args;
 use hookmill_converter::ConverterStage;
-use hookmill_ops::{DeliveryState, Gap, Monitor};
+use hookmill_ops::{Gap, Monitor, moment};
 use hookmill_proto::Millis;
 use serde_json::json;
 
-use super::{Context, app_name, moment};
+use super::Context;
 use crate::backends::{Backends, Prepare};
 use crate::output::{note, progress, time};
 
@@ -44,7 +44,7 @@ pub async fn status(context: &Context) -> anyhow::Result<()> {
         out.text(format!("\nOpen dead letters: {open}"))?;
     }
     let refusals = Vec::from_iter(refusals.into_iter().map(|refusal| {
-        let (key, app) = refusal.key.map(|(key, app)| (key, app_name(&ops, app))).unzip();
+        let (key, app) = refusal.key.map(|(key, app)| (key, ops.app_name(app))).unzip();
         json!({ "refusal": refusal.reason, "key": key, "app": app, "count": refusal.count, "lastSeen": time(refusal.last_seen), "message": refusal.message })
     }));
     out.text("")?;
@@ -80,9 +80,7 @@ impl Audit {
         let audit = context.with_pipeline(async |backends| Ok(backends.ops.audit(self.since, report).await?)).await?;
         drop(bar);
 
-        use DeliveryState::{Dead, Discarded, Ignored, Partial, Pending, Stored};
-        let counts = [Stored, Ignored, Dead, Partial, Discarded, Pending]
-            .map(|state| (state.name(), audit.states.get(&state).copied().unwrap_or(0)));
+        let counts = audit.counts();
         let terms = counts.into_iter().chain((audit.gaps > 0).then_some(("missing", audit.gaps)));
         let sum = Vec::from_iter(terms.map(|(name, count)| format!("{count} {name}"))).join(" + ");
         let members = [("accepted", audit.accepted)]

@@ -8,7 +8,7 @@ use hookmill_ops::{AccessKey, NewKeyRequest, Ops, Rights};
 use hookmill_proto::{AppId, now};
 use serde_json::{Value, json};
 
-use super::{Context, app_name, millis};
+use super::{Context, millis};
 use crate::backends::Prepare;
 use crate::output::{Output, time};
 use crate::settings::read_secret;
@@ -69,7 +69,7 @@ pub fn described(ops: &Ops, app: Option<AppId>) -> Vec<Value> {
         };
         json!({
             "id": key.id,
-            "app": app_name(ops, key.app),
+            "app": ops.app_name(key.app),
             "rights": rights,
             "connector": connector,
             "channel": channel,
@@ -117,7 +117,7 @@ impl KeyCommand {
                 out.result("The secret is set. Deliveries with this key must now be signed.", &json!({ "id": id }))?;
             }
             Self::Delete { id } => {
-                let app = app_name(&ops, ops.snapshot().find_key(&id)?.app);
+                let app = ops.app_name(ops.snapshot().find_key(&id)?.app);
                 context.confirm(format!("Delete the key {id} of {app}? Whoever uses it will get 401."))?;
                 ops.delete_key(&id).await?;
                 out.result("Deleted.", &json!({ "id": id }))?;

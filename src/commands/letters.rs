@@ -4,12 +4,12 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use hookmill_ops::{GroupId, LetterDetail, LetterId, OpenLetter, Ops, ReplayProgress, Selection};
+use hookmill_ops::{GroupId, LetterDetail, LetterId, OpenLetter, Ops, ReplayProgress, Selection, moment};
 use hookmill_proto::{Headers, Millis};
 use serde_json::{Value, json};
 
+use super::Context;
 use super::connectors::checked_filter;
-use super::{Context, app_name, moment};
 use crate::output::{Output, note, progress, time};
 
 const TABLE_LETTERS: usize = 50;
@@ -112,11 +112,9 @@ impl LettersCommand {
                 )?)
             }
             Self::Discard(select) => {
-                let selection = select.into();
-                let total = ops.letter_groups(&selection).await?.iter().map(|group| group.count).sum();
                 // Letters that die while the question is open were not asked about.
-                let selection =
-                    Selection { until: selection.until.into_iter().chain([hookmill_proto::now()]).min(), ..selection };
+                let selection = Selection::from(select).up_to_now();
+                let total = ops.letter_groups(&selection).await?.iter().map(|group| group.count).sum();
                 if total > 0 {
                     context
                         .confirm(format!("Discard {}? They cannot be replayed afterwards.", counted(Some(total))))?;
@@ -152,7 +150,7 @@ async fn groups(ops: &Ops, out: Output, selection: &Selection) -> anyhow::Result
     let rows = Vec::from_iter(ops.letter_groups(selection).await?.into_iter().map(|found| {
         json!({
             "group": found.id.to_string(),
-            "app": app_name(ops, found.app),
+            "app": ops.app_name(found.app),
             "connector": found.group.connector,
             "reason": found.group.reason().name(),
             "field": found.group.field,
@@ -176,7 +174,7 @@ fn described(ops: &Ops, letter: &OpenLetter) -> Value {
         "receipt": letter.id.receipt.to_string(),
         "item": letter.id.item,
         "received": time(letter.id.receipt.received_at()),
-        "app": app_name(ops, letter.scope.app()),
+        "app": ops.app_name(letter.scope.app()),
         "channel": letter.scope.channel(),
         "connector": letter.group.connector,
         "group": letter.group_id().to_string(),
@@ -215,7 +213,7 @@ fn show(ops: &Ops, out: Output, letter: LetterDetail) -> anyhow::Result<()> {
         "item": id.item,
         "state": state,
         "received": time(delivery.received_at),
-        "app": app_name(ops, delivery.app_id),
+        "app": ops.app_name(delivery.app_id),
         "channel": delivery.channel,
         "connector": delivery.connector,
         "group": group.map(|group| group.to_string()),

@@ -12,7 +12,7 @@ use std::io::IsTerminal;
 
 use anyhow::{bail, ensure};
 use hookmill_ops::{Freshness, Ops};
-use hookmill_proto::{AppId, EventTime, Millis, now};
+use hookmill_proto::Millis;
 use hookmill_queue::Group;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -78,20 +78,6 @@ impl Context {
     }
 }
 
-/// A time, or a duration that long ago.
-fn moment(text: &str) -> Result<Millis, String> {
-    match humantime::parse_duration(text) {
-        Ok(ago) => Ok(now().saturating_sub(millis(ago)).max(0)),
-        Err(_) => {
-            text.parse().map(EventTime::millis).map_err(|problem| format!("it {problem}, or how long ago, such as 2h"))
-        }
-    }
-}
-
 fn millis(duration: std::time::Duration) -> Millis {
     duration.as_millis().try_into().unwrap_or(Millis::MAX)
-}
-
-fn app_name(ops: &Ops, app: AppId) -> String {
-    ops.snapshot().app(app).map_or_else(|| app.to_string(), |app| app.name.clone())
 }

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use clap::Args;
-use hookmill_ops::{BadLine, EventFilter, ImportProgress, Ops};
+use hookmill_ops::{BadLine, EventFilter, ImportProgress, Ops, moment};
 use hookmill_proto::{Millis, max_derived_bytes};
 use serde_json::json;
 
-use super::{Context, moment};
+use super::Context;
 use crate::backends::Backends;
 use crate::output::{note, progress};
 

@@ -70,7 +70,7 @@ fn invalid<T>(problem: impl Into<String>) -> Result<T> {
 }
 
 fn checked_secret(connector: &str, scheme: &str, secret: String) -> Result<Secret> {
-    let scheme: Scheme = scheme.parse().or_else(|problem| invalid(format!("{problem}")))?;
+    let scheme: Scheme = scheme.parse().or_else(invalid)?;
     check_secret(connector, &scheme, &secret).map(|()| Secret::new(secret)).or_else(invalid)
 }
 
@@ -107,10 +107,7 @@ impl Ops {
                         quote(&connector)
                     ));
                 }
-                let scheme = scheme
-                    .map_or(Ok(Scheme::Provider), |scheme| scheme.parse())
-                    .or_else(|problem| invalid(format!("{problem}")))?
-                    .to_string();
+                let scheme = scheme.map_or(Ok(Scheme::Provider), |scheme| scheme.parse()).or_else(invalid)?.to_string();
                 let secret = secret.map(|secret| checked_secret(&connector, &scheme, secret)).transpose()?;
                 (Rights::Sender { connector, channel: channel.clone(), scheme }, secret)
             }

@@ -2,11 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
 use hookmill_queue::{Group, Position};
+use tokio::time::timeout;
 
 use crate::{Ops, OpsError, Result};
 
 const MAX_WAIT: Duration = Duration::from_secs(2);
+/// The next wait begins beside one that has lasted this long, so that nobody sits through two.
+const OVERLAP_AFTER: Duration = Duration::from_millis(100);
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// A command that has to see its writes stored gives up once a stage has stood still for this long.
 const MAX_STANDSTILL: Duration = Duration::from_secs(60);
@@ -18,16 +23,22 @@ pub enum Freshness {
     Stale,
 }
 
+pub(crate) type SharedWait = Shared<BoxFuture<'static, Freshness>>;
+
 impl Ops {
     /// Waits for the pipeline, for up to 2 s. Readers that arrive together share one wait.
     pub async fn fresh(&self) -> Freshness {
-        let wait = async {
-            match tokio::time::timeout(MAX_WAIT, self.settle()).await {
-                Ok(Ok(())) => Freshness::Fresh,
-                Ok(Err(_)) | Err(_) => Freshness::Stale,
-            }
+        #[expect(clippy::async_yields_async, reason = "a round only begins the wait, and all who share it finish it")]
+        let begin = async {
+            let ops = self.clone();
+            let settled = tokio::spawn(async move { timeout(MAX_WAIT, ops.settle()).await });
+            let wait = settled
+                .map(|settled| if matches!(settled, Ok(Ok(Ok(())))) { Freshness::Fresh } else { Freshness::Stale });
+            let wait = wait.boxed().shared();
+            drop(timeout(OVERLAP_AFTER, wait.clone()).await);
+            wait
         };
-        let freshness = self.waits.join(Box::pin(wait)).await;
+        let freshness = self.waits.join(Box::pin(begin)).await.await;
         if freshness == Freshness::Stale {
             metrics::counter!("hookmill_stale_reads_total").increment(1);
         }

@@ -15,6 +15,7 @@ mod properties;
 mod query;
 mod receipts;
 mod rewind;
+mod shared_reads;
 mod stats;
 mod status;
 mod submit;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub use hookmill_catalog::{AccessKey, App, Filter, Key, RefusalCount, Rights, Snapshot};
 use hookmill_catalog::{Catalog, CatalogError, Rounds};
+use hookmill_proto::{EventId, Receipt};
 use hookmill_queue::{Queue, QueueError};
 pub use hookmill_store::{Account, DeliveryState, Group, GroupId, LetterId, Scope};
 use hookmill_store::{Store, StoreError};
@@ -30,16 +32,19 @@ use hookmill_store::{Store, StoreError};
 pub use crate::admin::{ConnectorInfo, NewKey, NewKeyRequest, connectors};
 pub use crate::audit::{Audit, Gap};
 pub use crate::fresh::Freshness;
+use crate::fresh::SharedWait;
 pub use crate::import::{BadLine, ImportProgress};
 pub use crate::letters::{
     LetterDetail, LetterGroup, LetterStream, OpenLetter, Preview, ReplayProgress, Selection, StillFailing,
 };
+use crate::lookup::Location;
 pub use crate::moment::moment;
 pub use crate::properties::EntityProperties;
 pub use crate::query::{EventFilter, EventStream, Found, Page};
+use crate::shared_reads::SharedReads;
 pub use crate::stats::{Stats, StatsPeriod};
 pub use crate::status::{Monitor, StageStatus, Status};
-pub use crate::submit::{Accepted, accept};
+pub use crate::submit::Accepted;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum OpsError {
@@ -72,12 +77,21 @@ pub struct Ops {
     store: Store,
     queue: Queue,
     catalog: Catalog,
-    waits: Arc<Rounds<Freshness>>,
+    waits: Arc<Rounds<SharedWait>>,
+    event_reads: Arc<SharedReads<(Scope, EventId), Location>>,
+    receipt_reads: Arc<SharedReads<(Scope, Receipt), Account>>,
 }
 
 impl Ops {
     pub fn new(store: Store, queue: Queue, catalog: Catalog) -> Self {
-        Self { store, queue, catalog, waits: Arc::default() }
+        Self {
+            store,
+            queue,
+            catalog,
+            waits: Arc::default(),
+            event_reads: Arc::default(),
+            receipt_reads: Arc::default(),
+        }
     }
 
     /// The apps, keys and filters as last seen. `fresh` brings them up to date.

@@ -25,18 +25,20 @@ impl Ops {
     ) -> Result<Vec<(EventId, EventRow)>> {
         const IDS_PER_READ: usize = 256;
         let (scope, kept_since) = self.live_scope(app, channel);
-        let live = async |ids: Vec<(Scope, EventId)>| {
-            let rows = self.locate(&ids).await?;
-            let found = ids.into_iter().zip(rows).filter_map(|((_, id), row)| Some((id, row.into_live()?)));
-            Result::Ok(found.filter(|(_, row)| row.received_at() >= kept_since).collect::<Vec<_>>())
+        let live = |((_, id), location): ((Scope, EventId), Location)| {
+            Some((id, location.into_live().filter(|row| row.received_at() >= kept_since)?))
         };
-        let mut found = live(vec![(scope, id.to_owned().into())]).await?;
+        let key = (scope, EventId::from(id.to_owned()));
+        let location = self.event_reads.look_up(key.clone(), |ids| async move { self.locate(&ids).await }).await?;
+        let mut found = Vec::from_iter(live((key, location)));
         if found.is_empty()
             && let Ok(receipt) = id.parse()
         {
             let ids: Vec<_> = self.account_in(scope, receipt).await?.stored.into_values().collect();
             for ids in ids.chunks(IDS_PER_READ) {
-                found.extend(live(ids.iter().map(|id| (scope, id.clone().into())).collect()).await?);
+                let keys = Vec::from_iter(ids.iter().map(|id| (scope, id.clone().into())));
+                let locations = self.locate(&keys).await?;
+                found.extend(keys.into_iter().zip(locations).filter_map(live));
                 if found.len() >= most {
                     break;
                 }

@@ -22,17 +22,6 @@ impl Accepted {
     }
 }
 
-/// An event as `POST /events.json` takes it. Its own id replaces the event of that id; without one, it is new.
-pub fn accept(
-    json: &Object<'_>,
-    origin: Origin<'_>,
-    allowed_events: &[String],
-) -> std::result::Result<Accepted, ConnectorError> {
-    accept_as(json, origin, allowed_events, Via::Api, |valid| {
-        Ok(valid.located_id(origin, &[&rand::random::<[u8; 16]>()]))
-    })
-}
-
 pub(crate) fn accept_as<Error: From<ConnectorError>>(
     json: &Object<'_>,
     origin: Origin<'_>,
@@ -52,6 +41,17 @@ pub(crate) fn accept_as<Error: From<ConnectorError>>(
 }
 
 impl Ops {
+    /// An event as `POST /events.json` takes it. Its own id replaces the event of that id; without one, it is new.
+    pub fn accept(
+        &self,
+        json: &Object<'_>,
+        origin: Origin<'_>,
+        allowed_events: &[String],
+    ) -> std::result::Result<Accepted, ConnectorError> {
+        let partition = self.queue.partition_in_turn(origin.received_at);
+        accept_as(json, origin, allowed_events, Via::Api, |valid| Ok(valid.random_id(origin, partition)))
+    }
+
     /// Returns once the events are durable.
     pub async fn submit(&self, events: Vec<Accepted>) -> Result<()> {
         let partitions = self.queue.partitions();

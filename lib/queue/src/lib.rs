@@ -9,7 +9,7 @@ mod stage;
 mod topic;
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use hookmill_proto::Millis;
@@ -119,6 +119,15 @@ impl Queue {
 
     pub fn partitions(&self) -> u16 {
         self.partitions
+    }
+
+    /// Where to put a record that may go to any partition.
+    pub fn partition_in_turn(&self, now: Millis) -> u16 {
+        /// Long enough for records to travel in batches, short enough to share out even one app's traffic evenly.
+        const TURN_MS: Millis = 16;
+        /// Keeps processes from all writing to the same partition at once.
+        static FIRST: LazyLock<u16> = LazyLock::new(rand::random);
+        (now / TURN_MS + i64::from(*FIRST)).rem_euclid(self.partitions.into()) as u16
     }
 
     /// Returns once every record is on all in-sync replicas, or synced to disk. Dropping the call withdraws nothing.

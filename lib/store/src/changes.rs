@@ -4,6 +4,7 @@ use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
 use crate::backend::{Change, KeyRange, PartitionChanges, Row};
+use crate::packs::{Pack, Slot};
 use crate::part::Part;
 use crate::table::Table;
 use crate::timeline::Listing;
@@ -14,6 +15,7 @@ pub struct Changes {
     pub(crate) shards: u16,
     pub(crate) listings: HashSet<Listing>,
     pub(crate) partitions: HashMap<(Table, Part), Vec<Change>>,
+    pub(crate) packs: HashMap<Slot, Pack>,
     pub(crate) count: usize,
 }
 
@@ -37,19 +39,29 @@ impl Changes {
     }
 
     fn into_partitions(self) -> Vec<PartitionChanges> {
-        let named =
-            |((table, part), changes): ((Table, Part), _)| PartitionChanges { table, part: part.to_string(), changes };
+        let named = |((table, part), mut changes): ((Table, Part), Vec<Change>)| {
+            // Either back end adds neighbouring keys at half the cost of scattered ones.
+            changes.sort_by(|a, b| a.first_key().cmp(b.first_key()));
+            PartitionChanges { table, part: part.to_string(), changes }
+        };
         self.partitions.into_iter().map(named).collect()
     }
 }
 
 impl Store {
     pub fn changes(&self) -> Changes {
-        Changes { shards: self.layout.shards, listings: HashSet::default(), partitions: HashMap::default(), count: 0 }
+        Changes {
+            shards: self.layout.shards,
+            listings: HashSet::default(),
+            partitions: HashMap::default(),
+            packs: HashMap::default(),
+            count: 0,
+        }
     }
 
     /// On success every change is stored. After an error, apply the same changes again.
     pub async fn apply(&self, mut changes: Changes) -> Result<()> {
+        changes.close_packs();
         let listings = self.listed.add_missing(&mut changes);
         if !changes.partitions.is_empty() {
             self.backend.write(changes.into_partitions()).await?;

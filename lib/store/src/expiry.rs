@@ -7,6 +7,7 @@ use hookmill_proto::{Millis, Place, Receipt};
 
 use crate::backend::{KeyRange, Row};
 use crate::events::index_of;
+use crate::packs::end_of_pack;
 use crate::part::{Bucket, Part, Series, from_sortable};
 use crate::table::Table;
 use crate::timeline::{RELIST_AFTER, listed_bucket};
@@ -104,7 +105,9 @@ impl Store {
             for row in page {
                 let received_at = match bucket.series {
                     Series::Events => row.stamp.received_at(),
-                    Series::Receipts => Receipt::from_bytes(&row.key).map_or(0, |receipt| receipt.received_at()),
+                    Series::Receipts => end_of_pack(&row.key)
+                        .or(Receipt::from_bytes(&row.key).map(|receipt| receipt.received_at()))
+                        .unwrap_or(0),
                     Series::Letters(_) => LetterId::from_key(&row.key).map_or(0, |id| id.receipt.received_at()),
                     Series::Hours => 0,
                 };
@@ -137,6 +140,7 @@ impl Store {
                     changes.remove_chunks(table, part, &row.key, row.stamp);
                 }
             }
+            Series::Receipts if end_of_pack(&row.key).is_some() => {}
             Series::Receipts => {
                 let history = self.history_in(part, row.clone()).await?;
                 if keeps_open && !Account::of(&history.outcomes).dead.is_empty() {

@@ -167,14 +167,22 @@ impl Store {
 
     /// Each history with its stamp; an empty one where the delivery has no outcome yet.
     pub async fn histories(&self, receipts: &[(Scope, Receipt)]) -> Result<Vec<(History, Stamp)>> {
+        let rows = self.by_receipt(Table::Receipts, receipts).await?;
+        // A row of its own comes first: it holds the packed outcome too, or one that opened letters.
+        let rowless = receipts.iter().zip(&rows).filter(|(_, row)| row.is_none()).map(|(key, _)| *key);
+        let packed = self.packed_outcomes(rowless.collect()).await?;
         let mut histories = Vec::with_capacity(receipts.len());
-        for found in self.by_receipt(Table::Receipts, receipts).await? {
+        for (key, found) in receipts.iter().zip(rows) {
             histories.push(match found {
                 Some((part, row)) => {
                     let stamp = row.stamp;
                     (self.history_in(part, row).await?, stamp)
                 }
-                None => (History::default(), Stamp(0)),
+                None => {
+                    let outcomes = Vec::from_iter(packed.get(key).cloned());
+                    let stamp = Stamp::of_outcomes(outcomes.len());
+                    (History { outcomes }, stamp)
+                }
             });
         }
         Ok(histories)

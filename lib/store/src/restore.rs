@@ -28,7 +28,8 @@ impl Changes {
 
 impl Store {
     /// Like `apply`, but what is still missing afterwards is written once more, at the present time.
-    pub async fn restore(&self, changes: Changes) -> Result<()> {
+    pub async fn restore(&self, mut changes: Changes) -> Result<()> {
+        changes.close_packs();
         let [events, receipts, index] =
             [Table::Events, Table::Receipts, Table::Entities].map(|table| changes.winners(table));
         self.listed.forget();

@@ -79,7 +79,10 @@ impl Scan {
         let finished = before - self.steps.len();
         self.steps_ahead = (finished * 8).clamp(1, MAX_STEPS_AHEAD.min(self.page_rows));
         let row_bytes = page.iter().map(|row| row.value.len()).sum::<usize>() / page.len().max(1);
-        self.page_rows = (self.page_rows * 2).min(PAGE_BYTES / row_bytes.max(1)).clamp(1, self.max_page_rows);
+        // Closed letters are only passed over, so they need no short pages.
+        let are_closed = self.table == Table::Letters && row_bytes == 0;
+        let max_page_rows = if are_closed { MAX_PAGE_ROWS } else { self.max_page_rows };
+        self.page_rows = (self.page_rows * 2).min(PAGE_BYTES / row_bytes.max(1)).clamp(1, max_page_rows);
         Ok(Some(page))
     }
 

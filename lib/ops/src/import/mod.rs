@@ -20,7 +20,7 @@ use crate::{Accepted, Ops, OpsError, Result, blocking};
 const CHUNK_LINES: usize = 8192;
 const CHUNK_BYTES: usize = 4 << 20;
 /// An import waits while the sinks have more than this to do, so that live webhooks wait little behind it.
-const MAX_SINK_BACKLOG: u64 = 12_288;
+const MAX_SINK_BACKLOG: u64 = 24_576;
 
 #[derive(Debug)]
 pub struct BadLine {

@@ -1,8 +1,10 @@
 //! Publishing, and waiting for the brokers' acknowledgements.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
+use hookmill_proto::Millis;
 use parking_lot::{Mutex, RwLock};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -134,20 +136,26 @@ pub struct PromptPublisher {
     busy: Publisher,
     /// Each publish under way holds a reference.
     under_way: Arc<()>,
+    /// Under load, replies and so new requests come in waves. The lull between two must not pass for idleness.
+    busy_until: AtomicI64,
 }
 
 impl PromptPublisher {
     const TIMEOUT: Duration = Duration::from_secs(5);
     const BUSY_PUBLISHES: usize = 8;
+    const BUSY_FOR_MS: Millis = 20;
 
     pub fn new(settings: &KafkaSettings) -> Self {
         let [idle, busy] = [Duration::ZERO, LINGER].map(|linger| Publisher::new(settings, linger, Self::TIMEOUT));
-        Self { idle, busy, under_way: Arc::default() }
+        Self { idle, busy, under_way: Arc::default(), busy_until: AtomicI64::new(0) }
     }
 
     pub async fn publish(&self, records: Vec<Outgoing>) -> Result<()> {
-        let under_way = self.under_way.clone();
-        let publisher = if Arc::strong_count(&under_way) > Self::BUSY_PUBLISHES { &self.busy } else { &self.idle };
+        let (under_way, now) = (self.under_way.clone(), hookmill_proto::now());
+        if Arc::strong_count(&under_way) > Self::BUSY_PUBLISHES {
+            self.busy_until.store(now + Self::BUSY_FOR_MS, Ordering::Relaxed);
+        }
+        let publisher = if now < self.busy_until.load(Ordering::Relaxed) { &self.busy } else { &self.idle };
         publisher.publish(records).await
     }
 

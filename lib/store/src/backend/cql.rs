@@ -237,8 +237,9 @@ impl Backend for Cql {
         let cluster = self.session.get_cluster_state();
         partitions.sort_unstable_by_key(|partition| partition.table);
         for phase in partitions.chunk_by(|a, b| a.table.phase() == b.table.phase()) {
-            let batches = cql_batches::pack(phase, |partition| self.owner(&cluster, partition.table, &partition.part));
-            stream::iter(batches).map(Ok).try_for_each_concurrent(REQUESTS_IN_FLIGHT, |batch| self.send(batch)).await?;
+            let lanes = cql_batches::pack(phase, |partition| self.owner(&cluster, partition.table, &partition.part));
+            let send = |lane| stream::iter(lane).map(Ok).try_for_each(|batch| self.send(batch));
+            stream::iter(lanes).map(Ok).try_for_each_concurrent(REQUESTS_IN_FLIGHT, send).await?;
         }
         Ok(())
     }

@@ -10,14 +10,16 @@ use super::{Change, PartitionChanges};
 const MAX_BATCH_BYTES: usize = 512 * 1024;
 const MAX_BATCH_ROWS: usize = 500;
 
-/// Cassandra warns of a batch over several partitions once it has more than 10 of them or 5 KiB.
-const MAX_MIXED_PARTITIONS: usize = 10;
+/// Cassandra logs every batch over several partitions that has more than 5 KiB.
 const MAX_MIXED_BYTES: usize = 4600;
 
 /// What a server counts for a row beside its key and value.
 const ROW_OVERHEAD_BYTES: usize = 48;
 
 pub type Batch<'a> = Vec<(&'a PartitionChanges, &'a Change)>;
+
+/// Batches to send one after another. Writes that meet in one partition make Cassandra merge them again and again.
+pub type Lane<'a> = Vec<Batch<'a>>;
 
 fn size(change: &Change) -> usize {
     ROW_OVERHEAD_BYTES
@@ -28,41 +30,41 @@ fn size(change: &Change) -> usize {
         }
 }
 
-/// A partition with much to write gets batches of its own. The others share one with partitions of the same `owner`,
+/// A partition with much to write gets a lane of its own. The others share a batch with partitions of the same `owner`,
 /// so that a request still goes straight to the server that holds all of its rows.
 pub fn pack<'a, Owner: Hash + Eq>(
     partitions: &'a [PartitionChanges],
     mut owner: impl FnMut(&PartitionChanges) -> Owner,
-) -> Vec<Batch<'a>> {
-    let mut batches = Vec::new();
-    let mut mixed: HashMap<Owner, (Batch<'a>, usize, usize)> = HashMap::default();
+) -> Vec<Lane<'a>> {
+    let mut lanes = Vec::new();
+    let mut mixed: HashMap<Owner, (Batch<'a>, usize)> = HashMap::default();
     for partition in partitions {
         let rows = partition.changes.iter().map(|change| (partition, change));
         let bytes: usize = partition.changes.iter().map(size).sum();
         if bytes > MAX_MIXED_BYTES / 2 {
-            let (mut batch, mut batch_bytes) = (Vec::new(), 0);
+            let (mut lane, mut batch, mut batch_bytes) = (Vec::new(), Vec::new(), 0);
             for row in rows {
                 if !batch.is_empty() && (batch_bytes + size(row.1) > MAX_BATCH_BYTES || batch.len() == MAX_BATCH_ROWS) {
-                    batches.push(std::mem::take(&mut batch));
+                    lane.push(std::mem::take(&mut batch));
                     batch_bytes = 0;
                 }
                 batch_bytes += size(row.1);
                 batch.push(row);
             }
-            batches.push(batch);
+            lane.push(batch);
+            lanes.push(lane);
         } else {
-            let (batch, batch_bytes, count) = mixed.entry(owner(partition)).or_default();
-            if *batch_bytes + bytes > MAX_MIXED_BYTES || *count == MAX_MIXED_PARTITIONS {
-                batches.push(std::mem::take(batch));
-                (*batch_bytes, *count) = (0, 0);
+            let (batch, batch_bytes) = mixed.entry(owner(partition)).or_default();
+            if *batch_bytes + bytes > MAX_MIXED_BYTES {
+                lanes.push(vec![std::mem::take(batch)]);
+                *batch_bytes = 0;
             }
             batch.extend(rows);
             *batch_bytes += bytes;
-            *count += 1;
         }
     }
-    batches.extend(mixed.into_values().map(|(batch, ..)| batch));
-    batches
+    lanes.extend(mixed.into_values().map(|(batch, _)| vec![batch]));
+    lanes
 }
 
 #[cfg(test)]
@@ -80,13 +82,12 @@ mod tests {
     #[test]
     fn every_row_is_sent_once_within_the_servers_limits() {
         let partitions: Vec<_> = (0..300).map(|name| partition(name, 1 + name % 7 * name, name % 5 * 700)).collect();
-        let batches = pack(&partitions, |partition| partition.part.len());
+        let batches = pack(&partitions, |partition| partition.part.len()).concat();
         assert_eq!(batches.concat().len(), partitions.iter().map(|partition| partition.changes.len()).sum::<usize>());
         for batch in batches {
             let bytes: usize = batch.iter().map(|(_, change)| size(change)).sum();
             let parts = batch.chunk_by(|a, b| a.0.part == b.0.part).count();
             assert!(bytes <= if parts == 1 { MAX_BATCH_BYTES } else { MAX_MIXED_BYTES });
-            assert!(parts <= MAX_MIXED_PARTITIONS);
             assert!(batch.iter().all(|(partition, _)| partition.part.len() == batch[0].0.part.len()));
         }
     }

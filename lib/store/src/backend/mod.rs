@@ -60,6 +60,14 @@ pub enum Change {
     RemoveRange(KeyRange, Stamp),
 }
 
+impl Change {
+    pub fn first_key(&self) -> &[u8] {
+        match self {
+            Self::Put(Row { key, .. }) | Self::Remove(key, _) | Self::RemoveRange(KeyRange { from: key, .. }, _) => key,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct PartitionChanges {
     pub table: Table,

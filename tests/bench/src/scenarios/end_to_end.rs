@@ -44,7 +44,7 @@ fn in_three_processes(site: &Site, name: &str, pipeline: &dyn Pipeline, traffic:
 /// Gets the servers' hot paths compiled, so that whoever runs first does not pay for that.
 pub fn warm_servers(site: &Site) {
     let mut sheet = Sheet::new("warm-up", "Warm-up", Backend::Cluster);
-    let traffic = site.traffic(SEGMENT, 60_000);
+    let traffic = site.traffic(SEGMENT, 300_000);
     in_one_process(site, &mut sheet, hookmill::NAME, &traffic);
     site.on_bento(&mut sheet, &traffic, in_three_processes);
     sheet.failures.iter().for_each(|failure| eprintln!("the warm-up failed: {failure}"));

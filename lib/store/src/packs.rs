@@ -1,0 +1,116 @@
+//! The outcomes of deliveries that went well, many to a row. Nearly all do, and a row costs more than its bytes.
+//!
+//! A pack holds deliveries of one partition and one short slot of time, so a receipt says where to look. Reading a topic
+//! again may put an outcome in a second pack, which does no harm.
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use hookmill_proto::{Millis, Outcome, Purpose, Receipt};
+use prost::Message;
+
+use crate::backend::KeyRange;
+use crate::part::{Bucket, Part, Series, from_sortable, sortable};
+use crate::receipts::bucket_of;
+use crate::table::Table;
+use crate::{Changes, Result, Scope, Stamp, Store, decode};
+
+/// A lookup reads every pack of its slot. This divides the receipts' buckets evenly.
+const SLOT_MS: Millis = 16;
+/// A larger outcome is worth a row of its own.
+const MAX_PACKED_EVENTS: usize = 16;
+/// No receipt starts with it.
+const PREFIX: u8 = b'p';
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Pack {
+    /// One after another, in the order of `outcomes`.
+    #[prost(bytes = "vec", tag = "1")]
+    receipts: Vec<u8>,
+    /// Left encoded, since a reader wants few of them.
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    outcomes: Vec<Bytes>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Slot {
+    bucket: Bucket,
+    start: Millis,
+    partition: u16,
+}
+
+impl Slot {
+    fn of(scope: Scope, receipt: Receipt, shards: u16) -> Self {
+        Self {
+            bucket: bucket_of(scope, Series::Receipts, receipt, shards),
+            start: receipt.received_at() / SLOT_MS * SLOT_MS,
+            partition: receipt.partition(),
+        }
+    }
+
+    fn key_prefix(self) -> Vec<u8> {
+        [&[PREFIX][..], &sortable(self.start), &self.partition.to_be_bytes()].concat()
+    }
+}
+
+/// The latest time of receipt that a row of the receipts table can hold, if it is a pack.
+pub(crate) fn end_of_pack(key: &[u8]) -> Option<Millis> {
+    Some(from_sortable(key.strip_prefix(&[PREFIX])?) + SLOT_MS - 1)
+}
+
+/// An outcome that opens no dead letter and follows no other.
+pub struct PlainOutcome<'a>(&'a Outcome);
+
+impl<'a> PlainOutcome<'a> {
+    pub fn new(outcome: &'a Outcome) -> Option<Self> {
+        let is_plain = outcome.purpose() == Purpose::First && outcome.errors.is_empty();
+        (is_plain && outcome.converted.len() <= MAX_PACKED_EVENTS).then_some(Self(outcome))
+    }
+}
+
+impl Changes {
+    pub fn pack_outcome(&mut self, scope: Scope, receipt: Receipt, outcome: PlainOutcome<'_>) {
+        let pack = self.packs.entry(Slot::of(scope, receipt, self.shards)).or_default();
+        pack.receipts.extend_from_slice(receipt.as_bytes());
+        pack.outcomes.push(outcome.0.encode_to_vec().into());
+    }
+
+    /// With a hash of its content in its key, a pack never overwrites one that differs.
+    pub(crate) fn close_packs(&mut self) {
+        for (slot, pack) in std::mem::take(&mut self.packs) {
+            let value = pack.encode_to_vec();
+            let key = [&slot.key_prefix(), &blake3::hash(&value).as_bytes()[..12]].concat();
+            self.put(Table::Receipts, Part::Bucket(slot.bucket), &key, value.into(), Stamp::of_outcomes(1));
+            self.list(slot.bucket, slot.start);
+        }
+    }
+}
+
+impl Store {
+    /// The outcomes of those of `receipts` that are in a pack.
+    pub(crate) async fn packed_outcomes(
+        &self,
+        receipts: Vec<(Scope, Receipt)>,
+    ) -> Result<HashMap<(Scope, Receipt), Outcome>> {
+        let mut wanted: HashMap<Slot, foldhash::HashSet<Receipt>> = HashMap::default();
+        for (scope, receipt) in receipts {
+            wanted.entry(Slot::of(scope, receipt, self.layout.shards)).or_default().insert(receipt);
+        }
+        let mut found = HashMap::default();
+        if wanted.is_empty() {
+            return Ok(found);
+        }
+        let range = |slot: &Slot| (Part::Bucket(slot.bucket).to_string(), KeyRange::starting_with(&slot.key_prefix()));
+        let rows = self.backend.scan(Table::Receipts, wanted.keys().map(range).collect(), false, i32::MAX as usize);
+        for ((Slot { bucket, .. }, receipts), rows) in wanted.iter().zip(rows.await?) {
+            for row in rows {
+                let pack: Pack = decode("a pack", self.whole(Table::Receipts, Part::Bucket(*bucket), row).await?)?;
+                for (receipt, outcome) in pack.receipts.chunks(size_of::<Receipt>()).zip(pack.outcomes) {
+                    if let Some(receipt) = Receipt::from_bytes(receipt).filter(|receipt| receipts.contains(receipt)) {
+                        found.insert((bucket.scope, receipt), decode("a receipt", outcome)?);
+                    }
+                }
+            }
+        }
+        Ok(found)
+    }
+}
