@@ -4,7 +4,7 @@ use hookmill_proto::Millis;
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, COOKIE, ORIGIN};
 
-const COOKIE_NAME: &str = "hookmill_session";
+const COOKIE_NAME: &str = "hookmill-session";
 const SESSION_SECONDS: i64 = 12 * 3600;
 
 /// How a request was let in.

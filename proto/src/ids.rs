@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use data_encoding::Encoding;
 
@@ -183,7 +185,10 @@ impl EventId {
 
     /// A new located id. Choosing its partition lets events that arrive together travel together.
     pub fn random(time: Millis, entity: EntityHash, partition: u16) -> Self {
+        /// Puts an entity's events of one time in the order that they came.
+        static SERIAL: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(rand::random()));
         let mut identity: [u8; 12] = rand::random();
+        identity[..4].copy_from_slice(&SERIAL.fetch_add(1, Ordering::Relaxed).to_be_bytes());
         identity[Identity::SLOT_BYTES].copy_from_slice(&partition.to_be_bytes());
         Self::at_home(time, entity, identity)
     }

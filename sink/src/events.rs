@@ -1,7 +1,8 @@
 //! Storing events, replacements and deletions.
 
 use foldhash::HashMap;
-use hookmill_proto::{Change, Event, EventId, Identity, Place, Via};
+use hookmill_catalog::App;
+use hookmill_proto::{Change, Event, EventId, Identity, Millis, Place, Via};
 use hookmill_queue::{Outage, Run, readable};
 use hookmill_store::{Changes, Claim, Scope, Source, Stamp, Subject};
 
@@ -27,7 +28,7 @@ impl Flush<'_> {
             let source = Source::Events(run.partition);
             for record in &run.records {
                 let Some(event) = readable::<Event>(run, record)? else { continue };
-                self.repeats |= event.repeat.is_some();
+                self.restores |= event.repeat.is_some();
                 let repeat = event.repeat.filter(|_| event.via() != Via::Webhook);
                 let offset = repeat.map_or(record.offset, |repeat| repeat.offset);
                 if let Some(scope) = self.snapshot.scope_at(event.app_id, &event.channel, event.received_at) {
@@ -39,9 +40,10 @@ impl Flush<'_> {
                         }
                         self.books.post(Entry { scope, source, offset, received_at: event.received_at }, subject, 1);
                     }
+                    let app = self.snapshot.app(event.app_id);
+                    let has_expired = || app.is_some_and(|app| event.received_at < app.kept_since());
+                    self.restores |= app.is_some_and(|app| may_follow_expired_copy(&event, app)) && !has_expired();
                     // A rewind must not bring back what retention has removed.
-                    let has_expired =
-                        || self.snapshot.app(event.app_id).is_some_and(|app| event.received_at < app.kept_since());
                     if !(event.repeat.is_some() && has_expired()) {
                         claiming.extend(self.store_if_located(scope, offset, event));
                     }
@@ -75,6 +77,17 @@ impl Flush<'_> {
         }
         Some(Claiming { scope, key: id.claim_key(), home: id.home(), place, offset, event })
     }
+}
+
+/// The removal of an earlier copy would hide this one, whose stamp is lower.
+fn may_follow_expired_copy(event: &Event, app: &App) -> bool {
+    let is_old = |retention: Millis| event.event_time.saturating_add(retention) < event.received_at;
+    event.change() == Change::Insert
+        && app.shortest_retention_ms.is_some_and(|retention| match event.via() {
+            Via::Webhook => is_old(retention),
+            Via::Import => true,
+            Via::Api => false,
+        })
 }
 
 impl Claiming {

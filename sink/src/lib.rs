@@ -31,8 +31,8 @@ struct Flush<'a> {
     snapshot: &'a Snapshot,
     books: &'a mut Books,
     changes: Changes,
-    /// Some record is a rewind's.
-    repeats: bool,
+    /// Some row may have been removed before, so the write has to be checked.
+    restores: bool,
 }
 
 impl SinkStage {
@@ -55,16 +55,16 @@ impl Stage for SinkStage {
             snapshot: &snapshot,
             books: &mut books,
             changes: self.store.changes(),
-            repeats: false,
+            restores: false,
         };
         let runs_of = |topic| batch.iter().filter(move |run| run.topic == topic);
         flush.add_events(runs_of(Topic::Events)).await?;
         flush.add_outcomes(runs_of(Topic::Outcomes)).await?;
         flush.add_bodies(runs_of(Topic::DeadLetters))?;
 
-        let Flush { mut changes, repeats, .. } = flush;
+        let Flush { mut changes, restores, .. } = flush;
         books.settle(&self.store, &mut changes).await?;
-        if repeats {
+        if restores {
             self.store.restore(changes).await?
         } else {
             self.store.apply(changes).await?

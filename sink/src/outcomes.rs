@@ -30,7 +30,7 @@ impl Flush<'_> {
         let mut histories: Histories = keys.iter().copied().zip(self.store.histories(&keys).await?).collect();
 
         for (source, record) in records {
-            self.repeats |= record.repeat;
+            self.restores |= record.repeat;
             let kinds: Vec<_> =
                 record.kinds.into_iter().map(|kind| self.books.subject(Subject::Events(kind))).collect();
             for outcome in record.outcomes {
@@ -83,7 +83,7 @@ impl Flush<'_> {
             });
             let mut after = before.clone();
             after.apply(&outcome);
-            self.move_letters(entry, receipt, &before, &after, Stamp::of_outcomes(at + 1));
+            self.move_letters(entry, receipt, &before, &after, stamp.of_outcome(at, history.outcomes.len()));
             if at == 0 {
                 let subject = self.books.subject(Subject::Rejections(()));
                 self.books.post(entry, subject, outcome.errors.len() as i64);
@@ -91,7 +91,7 @@ impl Flush<'_> {
         }
         if at == history.outcomes.len() {
             history.outcomes.push(outcome);
-            *stamp = Stamp::of_outcomes(at + 1).after(*stamp);
+            *stamp = stamp.of_outcome(at, at);
             self.changes.put_history(entry.scope, receipt, history, *stamp);
         }
     }

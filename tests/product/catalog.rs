@@ -69,8 +69,10 @@ fn an_empty_list_of_events_does_not_make_a_key_that_may_write_any() {
 #[test]
 fn a_name_that_is_another_apps_id_cannot_lead_a_command_to_the_wrong_app() {
     let first = shared().app();
-    let made = shared().run(&format!("app new {}", first.id)).end();
-    let shown = shared().run(&format!("app show {} --json", first.id)).end();
-    // Either the name is refused, or the number is from then on.
-    assert_ne!(made.succeeded, shown.succeeded, "{}", shown.text());
+    assert_has(shared().run(&format!("app new {}", first.id)).fails().stderr, "already exists");
+
+    let hookmill = Hookmill::serving("");
+    hookmill.run("app new 8 --id 7").succeeds();
+    assert_has(hookmill.run("app new other --id 8").fails().stderr, "already exists");
+    assert_eq!(hookmill.run("app new other").last_row()["id"], 9);
 }

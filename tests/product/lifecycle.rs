@@ -116,10 +116,11 @@ fn retention_removes_rows_by_time_of_receipt_but_an_open_letter_outlives_it() {
 }
 
 #[test]
-fn what_retention_removed_can_be_imported_again() {
+fn what_retention_removed_can_be_imported_or_sent_again() {
     let app = shared().app();
     let send = || {
         app.import(&[view("without an id", 0), view_with_id("own", "with an id", 1)]);
+        app.segment(&track_with_id("m1", "webhook"));
         app.settle();
     };
     send();
@@ -127,7 +128,7 @@ fn what_retention_removed_can_be_imported_again() {
     wait_until("the events to go", || app.tables_in_use(&["events", "entities", "claims"]).is_empty());
     app.run("app set APP --retention 1h").succeeds();
     send();
-    assert_eq!(column(&app.events(), "entityId"), ["without an id", "with an id"]);
+    assert_eq!(sorted(column(&app.events(), "entityId")), ["webhook", "with an id", "without an id"]);
 }
 
 #[test]

@@ -213,3 +213,11 @@ fn of_imported_changes_with_one_event_time_the_one_created_last_wins() {
     app.import(&[3, 7, 0, 5, 1, 6, 2, 4].map(set));
     assert_eq!(app.export("--properties user")[0]["properties"], json!({"number": 7}));
 }
+
+#[test]
+fn of_a_batchs_changes_with_no_time_the_last_wins() {
+    let app = shared().app();
+    let set = |number| json!({"event": "$set", "entityType": "user", "entityId": "ana", "properties": {"n": number}});
+    app.post("/batch/events.json").body(Value::from_iter((0..50).map(set)).to_string()).expect(200);
+    assert_eq!(app.export("--properties user")[0]["properties"], json!({"n": 49}));
+}

@@ -14,6 +14,8 @@ pub struct App {
     pub name: String,
     /// How long after their receipt events are kept; for ever if there is none.
     pub retention_ms: Option<Millis>,
+    /// Of all that it has had. Rows that are older may have been removed.
+    pub shortest_retention_ms: Option<Millis>,
     /// Requests a second that each gateway takes.
     pub rate_limit: Option<NonZeroU32>,
     /// The default channel has the empty name. A deleted app keeps its entry, with every channel deleted, so that its

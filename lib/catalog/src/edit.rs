@@ -48,11 +48,14 @@ impl Edit {
                 "an app's name is 1 to {MAX_NAME_BYTES} bytes, without control characters or space around it"
             ));
         }
-        if let Some(other) = self.before.apps().find(|app| app.name == name || Some(app.id) == id) {
+        // Commands take a name or an id, so the two must not be mistaken for one another.
+        let called = |text: &str| self.before.find_app(text).ok();
+        if let Some(other) = called(name).or_else(|| called(&id?.to_string())) {
             return invalid(format!("the app {} already exists, with id {}", quote(&other.name), other.id));
         }
-        let next = self.before.apps.last_key_value().map_or(Some(1), |(last, _)| last.checked_add(1));
-        let Some(id) = id.or(next) else { return invalid("the highest app id is taken: give one with --id") };
+        let highest = self.before.apps.last_key_value().map_or(0, |(last, _)| *last);
+        let next = || (highest..=AppId::MAX).skip(1).find(|id| called(&id.to_string()).is_none());
+        let Some(id) = id.or_else(next) else { return invalid("the highest app id is taken: give one with --id") };
         let earlier = self.before.apps.get(&id).map(|app| (app.channels.clone(), app.abandoned.clone()));
         let (channels, abandoned) = earlier.unwrap_or_default();
         let app = App { id, name: name.to_owned(), channels, abandoned, ..App::default() };
@@ -61,6 +64,10 @@ impl Edit {
 
     /// For `retention_ms` and `rate_limit`.
     pub fn set_app(&mut self, app: &App, change: impl FnOnce(&mut App)) -> App {
+        let change = |app: &mut App| {
+            change(app);
+            app.shortest_retention_ms = app.retention_ms.into_iter().chain(app.shortest_retention_ms).min();
+        };
         self.change_app(app, change).0
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hookmill_proto::json::{Json, Object};
-use hookmill_proto::{AppId, ConnectorError, EventTime};
+use hookmill_proto::{AppId, ConnectorError, EventTime, Millis};
 use hookmill_store::StoreError;
 use indexmap::IndexMap;
 
@@ -49,6 +49,10 @@ fn fold(entities: &mut BTreeMap<String, EntityProperties>, json: &[u8]) -> std::
     Ok(())
 }
 
+fn creation_time(json: &[u8]) -> Option<Millis> {
+    Some(Object::parse(str::from_utf8(json).ok()?).ok()?.time("creationTime").ok()??.millis())
+}
+
 impl Ops {
     /// By entity id. Memory grows with the entities, not with their events.
     pub async fn properties(
@@ -62,9 +66,9 @@ impl Ops {
         let filter = EventFilter { entity_type: Some(entity_type), events, reversed: false, ..filter };
         let mut stream = self.events(app, channel, filter, usize::MAX).await?;
         let (mut entities, mut tied) = (BTreeMap::new(), Vec::<Found>::new());
-        // Of an entity's changes with one time, the one written last wins.
+        // Of an entity's changes with one time, the one created last wins.
         let mut fold_tied = |tied: &mut Vec<Found>| {
-            tied.sort_by_key(|event| event.received_at);
+            tied.sort_by_cached_key(|event| (creation_time(&event.json), event.received_at));
             tied.drain(..)
                 .try_for_each(|event| fold(&mut entities, &event.json))
                 .map_err(|_| StoreError::Corrupt("an event"))

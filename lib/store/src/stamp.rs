@@ -28,6 +28,11 @@ impl Stamp {
         Self(count as i64)
     }
 
+    /// For what follows from the outcome at `position`, if this is the stamp of a history of `length` outcomes.
+    pub fn of_outcome(self, position: usize, length: usize) -> Self {
+        Self(self.0 - length as i64 + position as i64 + 1)
+    }
+
     pub(crate) fn now() -> Self {
         Self::latest(hookmill_proto::now())
     }
