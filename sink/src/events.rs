@@ -93,27 +93,45 @@ fn may_follow_expired_copy(event: &Event, app: &App) -> bool {
 impl Claiming {
     /// Returns the new claim, if there is one.
     fn apply(&self, claim: Option<Claim>, changes: &mut Changes) -> Option<Claim> {
-        let Self { scope, home, place, offset, ref event, .. } = *self;
-        let received = Stamp::latest(event.received_at);
-        if event.change() == Change::Insert {
-            let own = Claim { place, offset: -1, stamp: received };
-            // A claim equal to its own is its own, from an earlier reading.
-            if claim.is_none_or(|claim| claim == own) {
-                changes.put_event(scope, place?, event.to_json().into(), Stamp::first_copy(event.received_at));
-            }
-            return claim.is_none().then_some(own);
+        let received = Stamp::latest(self.event.received_at);
+        if self.event.change() == Change::Insert {
+            let own =
+                Claim { place: self.place, order: Claim::order_of_insertion(self.event.received_at), stamp: received };
+            return self.insert(own, claim, changes);
         }
-
         let stamp = match claim {
-            Some(claim) if claim.offset > offset => return None,
-            Some(claim) if claim.offset == offset => claim.stamp,
+            Some(claim) if claim.order > self.offset => return None,
+            Some(claim) if claim.order == self.offset => claim.stamp,
             // The order on the topic decides, whatever the gateways' clocks say.
             Some(claim) => received.after(claim.stamp),
             None => received,
         };
-        let earlier = [claim.and_then(|claim| claim.place), home];
-        for left in earlier.into_iter().flatten().filter(|left| Some(*left) != place) {
-            changes.blank_event(scope, left, stamp);
+        self.replace(&[claim.and_then(|claim| claim.place), self.home], stamp, changes);
+        Some(Claim { place: self.place, order: self.offset, stamp })
+    }
+
+    fn insert(&self, own: Claim, claim: Option<Claim>, changes: &mut Changes) -> Option<Claim> {
+        match claim {
+            // A retry overtook this copy, on another partition of the deliveries.
+            Some(retry) if retry.is_insertion() && retry.order > own.order => {
+                let stamp = own.stamp.after(retry.stamp);
+                self.replace(&[retry.place], stamp, changes);
+                Some(Claim { stamp, ..own })
+            }
+            Some(other) if (other.order, other.place) != (own.order, own.place) => None,
+            // There is none, or it is this copy's own, from an earlier reading.
+            _ => {
+                let stamp = Stamp::first_copy(self.event.received_at);
+                changes.put_event(self.scope, self.place?, self.event.to_json().into(), stamp);
+                claim.is_none().then_some(own)
+            }
+        }
+    }
+
+    fn replace(&self, earlier: &[Option<Place>], stamp: Stamp, changes: &mut Changes) {
+        let Self { scope, place, ref event, .. } = *self;
+        for left in earlier.iter().flatten().filter(|left| Some(**left) != place) {
+            changes.blank_event(scope, *left, stamp);
         }
         match place {
             Some(place) if earlier.contains(&Some(place)) => {
@@ -122,6 +140,5 @@ impl Claiming {
             Some(place) => changes.put_event(scope, place, event.to_json().into(), stamp),
             None => {}
         }
-        Some(Claim { place, offset, stamp })
     }
 }

@@ -1,5 +1,8 @@
 //! Nothing is stored twice: senders' retries, clients' own ids, replacements and deletions.
 
+use hookmill_proto::{Delivery, Receipt, Record};
+use hookmill_queue::{Outgoing, Topic};
+
 use crate::harness::*;
 
 fn history(app: &App, user: &str) -> usize {
@@ -19,6 +22,37 @@ fn a_retry_is_the_same_event_and_the_first_copy_stays() {
     assert_eq!(app.events(), stored);
     assert_eq!(app.event(&retry), app.event(&first));
     assert_eq!(history(&app, "someone-else"), 0);
+}
+
+#[test]
+fn the_first_copy_stays_even_if_its_retry_is_converted_before_it() {
+    let hookmill = Hookmill::serving("");
+    let (app, topics) = (hookmill.app(), hookmill.topics());
+    let retry = app.github("d1", "retry").accepted();
+    app.settle();
+    let record = topics.read(Topic::Deliveries).remove(0);
+    let later = Delivery::read(record.payload).unwrap();
+    let receipt = Receipt::new(later.received_at - 1, later.app_id, record.partition);
+    let first = Delivery {
+        receipt: receipt.as_bytes().to_vec().into(),
+        received_at: receipt.received_at(),
+        body: push("first").to_string().into(),
+        ..later
+    };
+    topics.publish(vec![Outgoing::new(Topic::Deliveries, record.partition, &first)]);
+    assert_eq!((column(&app.events(), "entityId"), history(&app, "retry")), (vec!["first"], 0));
+    assert_eq!(app.event(&retry).unwrap()["entityId"], "first");
+
+    app.run("app data-delete APP --yes").succeeds();
+    assert_eq!(app.tables_in_use(&DATA_TABLES), [""; 0]);
+}
+
+#[test]
+fn a_large_event_that_is_replaced_at_once_leaves_no_pieces() {
+    let app = shared().app();
+    let large = with(view_with_id("e1", "ana", 0), json!({"properties": {"padding": filler(300_000)}}));
+    app.import(&[large, view_with_id("e1", "bo", 0)]);
+    assert_eq!((column(&app.events(), "entityId"), app.rows("chunks").len()), (vec!["bo"], 0));
 }
 
 #[test]

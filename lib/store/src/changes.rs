@@ -40,8 +40,7 @@ impl Changes {
 
     fn into_partitions(self) -> Vec<PartitionChanges> {
         let named = |((table, part), mut changes): ((Table, Part), Vec<Change>)| {
-            // Either back end adds neighbouring keys at half the cost of scattered ones.
-            changes.sort_by(|a, b| a.first_key().cmp(b.first_key()));
+            changes.sort_by(|a, b| a.write_order().cmp(&b.write_order()));
             PartitionChanges { table, part: part.to_string(), changes }
         };
         self.partitions.into_iter().map(named).collect()

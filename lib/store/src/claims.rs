@@ -1,6 +1,6 @@
 //! Claims: where an event is, when its id does not say or it has been replaced.
 
-use hookmill_proto::{Identity, Place};
+use hookmill_proto::{Identity, Millis, Place};
 
 use crate::backend::Row;
 use crate::part::Part;
@@ -14,23 +14,31 @@ pub(crate) const KEY: &[u8] = b"c";
 pub struct Claim {
     /// None once the event is deleted.
     pub place: Option<Place>,
-    /// The offset of the replacement or deletion that set it; -1 for an insertion, which any of those follows.
-    pub offset: i64,
+    /// The offset of the replacement or deletion that set it. Those of insertions are below any offset.
+    pub order: i64,
     pub stamp: Stamp,
 }
 
 impl Claim {
-    /// The value is the offset (8 bytes), then the place if there is one.
+    pub fn order_of_insertion(received_at: Millis) -> i64 {
+        i64::MIN + received_at.max(0)
+    }
+
+    pub fn is_insertion(&self) -> bool {
+        self.order < 0
+    }
+
+    /// The value is the order (8 bytes), then the place if there is one.
     fn from_row(row: Row) -> Option<Self> {
-        let (offset, place) = row.value.split_first_chunk()?;
-        Some(Self { place: Place::from_bytes(place), offset: i64::from_be_bytes(*offset), stamp: row.stamp })
+        let (order, place) = row.value.split_first_chunk()?;
+        Some(Self { place: Place::from_bytes(place), order: i64::from_be_bytes(*order), stamp: row.stamp })
     }
 }
 
 impl Changes {
     pub fn put_claim(&mut self, scope: Scope, key: Identity, claim: Claim) {
         let place = claim.place.as_ref().map_or(&[][..], |place| place.as_bytes());
-        let value = [&claim.offset.to_be_bytes(), place].concat();
+        let value = [&claim.order.to_be_bytes(), place].concat();
         self.put(Table::Claims, Part::Claim(scope, key), KEY, value.into(), claim.stamp);
     }
 }

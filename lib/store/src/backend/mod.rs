@@ -61,9 +61,11 @@ pub enum Change {
 }
 
 impl Change {
-    pub fn first_key(&self) -> &[u8] {
+    /// Neighbouring keys cost either back end less than scattered ones. Removals come last, and so miss no row.
+    pub fn write_order(&self) -> (bool, &[u8]) {
         match self {
-            Self::Put(Row { key, .. }) | Self::Remove(key, _) | Self::RemoveRange(KeyRange { from: key, .. }, _) => key,
+            Self::Put(row) => (false, &row.key),
+            Self::Remove(key, _) | Self::RemoveRange(KeyRange { from: key, .. }, _) => (true, key),
         }
     }
 }
