@@ -139,6 +139,13 @@ pub struct ReadBody<'a> {
     _permits: Vec<SemaphorePermit<'a>>,
 }
 
+impl ReadBody<'_> {
+    /// For once they are copied. They still count against the budget, as the copy's.
+    pub(crate) fn free_bytes(&mut self) {
+        (self.received, self.inflated) = Default::default();
+    }
+}
+
 impl Gateway {
     pub async fn read_body(&self, headers: &HeaderMap, body: Incoming) -> Result<ReadBody<'_>, Cause> {
         let mut sent = Buffer::new(&self.budget);

@@ -13,12 +13,19 @@ use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use parking_lot::RwLock;
 
-use crate::{Access, Cause, Gateway, Refusal, Response, credentials, json_response};
+use crate::{Access, Cause, Gateway, ReadBody, Refusal, Response, credentials, json_response};
 
 /// A successful answer, and the receipt if a delivery was accepted.
 pub struct Answer {
     pub response: Response,
     pub receipt: Option<Receipt>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
+enum Tagged {
+    Handshake(Reply),
+    /// With the reply that its provider needs, if any.
+    Delivery(Receipt, Delivery, Option<Reply>),
 }
 
 pub struct Intake {
@@ -51,7 +58,35 @@ impl Gateway {
         request: &Parts,
         body: Incoming,
     ) -> Result<Answer, Refusal> {
-        let read = self.read_body(&request.headers, body).await?;
+        let mut read = self.read_body(&request.headers, body).await?;
+        let (receipt, delivery, reply) = match self.tag(access, connector, request, &read)? {
+            Tagged::Handshake(reply) => return Ok(Answer { response: response_of(reply), receipt: None }),
+            Tagged::Delivery(receipt, delivery, reply) => (receipt, delivery, reply),
+        };
+        read.free_bytes();
+
+        let started = Instant::now();
+        match &self.spool {
+            Some(spool) => Box::pin(spool.publish(receipt, delivery)).await?,
+            None => {
+                let record = Outgoing::new(Topic::Deliveries, receipt.partition(), &{ delivery });
+                self.queue.publish(vec![record], Pace::Prompt).await?
+            }
+        }
+        self.intake.publish_seconds.record(started.elapsed());
+        self.intake.count(connector);
+        let response = reply
+            .map_or_else(|| json_response(StatusCode::CREATED, format!(r#"{{"eventId":"{receipt}"}}"#)), response_of);
+        Ok(Answer { response, receipt: Some(receipt) })
+    }
+
+    fn tag(
+        &self,
+        access: &Access<'_>,
+        connector: &str,
+        request: &Parts,
+        read: &ReadBody<'_>,
+    ) -> Result<Tagged, Refusal> {
         let received_at = now();
         let secrets: Vec<_> = access.key.secrets(received_at).map(Secret::reveal).collect();
         let scheme = match &access.key.rights {
@@ -74,7 +109,7 @@ impl Gateway {
         };
         let (body, content_type, reply) =
             match admit(connector, &inbound, scheme.as_ref().map(|scheme| Signing { scheme, secrets: &secrets }))? {
-                Admission::Answer(reply) => return Ok(Answer { response: response_of(reply), receipt: None }),
+                Admission::Answer(reply) => return Ok(Tagged::Handshake(reply)),
                 Admission::Deliver { body, content_type, reply } => (body, content_type, reply),
             };
         // After the signature, so that forgeries cannot use up the real sender's share.
@@ -101,21 +136,7 @@ impl Gateway {
             allowed_events: access.key.events.clone(),
             ..Delivery::default()
         };
-
-        let started = Instant::now();
-        match &self.spool {
-            Some(spool) => Box::pin(spool.publish(receipt, delivery)).await?,
-            None => {
-                self.queue
-                    .publish(vec![Outgoing::new(Topic::Deliveries, receipt.partition(), &delivery)], Pace::Prompt)
-                    .await?
-            }
-        }
-        self.intake.publish_seconds.record(started.elapsed());
-        self.intake.count(connector);
-        let response = reply
-            .map_or_else(|| json_response(StatusCode::CREATED, format!(r#"{{"eventId":"{receipt}"}}"#)), response_of);
-        Ok(Answer { response, receipt: Some(receipt) })
+        Ok(Tagged::Delivery(receipt, delivery, reply))
     }
 }
 

@@ -79,6 +79,19 @@ fn bad_lines_are_named_the_rest_is_imported_and_mending_them_doubles_nothing() {
 }
 
 #[test]
+fn json_that_is_not_one_event_a_line_is_refused_with_the_cause() {
+    let app = shared().app();
+    for (text, cause) in [
+        (Value::from(views(2)).to_string(), "starts an array"),
+        (format!("{:#}", view("ana", 0)), "spread over several lines"),
+        (lines(&views(2)).replace('\n', "\r"), "CR alone"),
+    ] {
+        assert_has(app.run("import APP").stdin(text).fails().stderr, cause);
+    }
+    assert!(app.events().is_empty());
+}
+
+#[test]
 fn a_cut_gzip_file_or_an_overlong_line_fails_the_import_and_keeps_the_rest() {
     let app = shared().app();
     let long = with(view("long", 0), json!({"properties": {"padding": filler(2 << 20)}}));

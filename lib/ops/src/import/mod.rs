@@ -102,17 +102,15 @@ fn read(
         let mut lines = input.open(max_line_bytes)?;
         while let Some((line, text)) = lines.next() {
             let origin = Origin { app: scope.app(), channel: scope.channel(), received_at: now() };
-            let problem = match text.map(|text| accept_line(text, origin, &mut occurrences)) {
-                Ok(Ok(accepted)) => {
+            let problem = match text.map(|text| (text, accept_line(text, origin, &mut occurrences))) {
+                Ok((_, Ok(accepted))) => {
                     let record = accepted.into_record(partitions);
                     chunk.bytes += record.payload.len();
                     chunk.records.push(record);
                     None
                 }
-                Ok(Err(LineError::Failed(error))) => return Err(error),
-                Ok(Err(LineError::Bad(error))) => {
-                    Some(error.message.replacen("the body", "the line", 1).replace(" at line 1 column", " at column"))
-                }
+                Ok((_, Err(LineError::Failed(error)))) => return Err(error),
+                Ok((text, Err(LineError::Bad(error)))) => Some(explained(text, &error)),
                 Err(problem) => Some(problem),
             };
             chunk.bad.extend(problem.map(|problem| BadLine { file: input.name(), line, problem }));
@@ -127,6 +125,15 @@ fn read(
     }
     drop(chunks.blocking_send(Chunk { bytes_read: bytes_before, ..chunk }));
     Ok(())
+}
+
+fn explained(line: &[u8], error: &ConnectorError) -> String {
+    match line {
+        [b'[', ..] => "the line starts an array, expected one event a line: `jq -c '.[]'` gives that".into(),
+        b"{" => "the event is spread over several lines, expected one event a line: `jq -c .` gives that".into(),
+        _ if line.windows(3).any(|bytes| bytes == b"}\r{") => "the lines end in CR alone, expected LF or CRLF".into(),
+        _ => error.message.replacen("the body", "the line", 1).replace(" at line 1 column", " at column"),
+    }
 }
 
 /// A line with no id is known by its text and by how many equal lines came before it. So equal lines are separate

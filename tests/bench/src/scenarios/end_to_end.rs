@@ -51,7 +51,7 @@ pub fn warm_servers(site: &Site) {
 }
 
 pub fn segment(site: &Site, sheet: &mut Sheet) -> Result<()> {
-    let traffic = site.traffic(SEGMENT, 120_000);
+    let traffic = site.traffic(SEGMENT, 300_000);
     let ours = in_one_process(site, sheet, hookmill::NAME, &traffic);
     let apart = sheet.record("Hookmill, three processes", |name| {
         in_three_processes(site, name, &site.hookmill(&traffic.workload)?, &traffic)

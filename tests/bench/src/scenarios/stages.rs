@@ -12,7 +12,7 @@ use crate::process::{HTTP, Server};
 use crate::report::{Row, Sheet, Target};
 use crate::workload::{LONE_SENDER, SEGMENT};
 
-const GATEWAY_REQUESTS: usize = 300_000;
+const GATEWAY_REQUESTS: usize = 600_000;
 
 pub fn gateway(site: &Site, sheet: &mut Sheet) -> Result<()> {
     let (ours, theirs) = site.on_both(sheet, &site.traffic(SEGMENT, GATEWAY_REQUESTS), publish);
@@ -47,7 +47,7 @@ fn backlog(site: &Site, count: usize) -> Traffic {
 }
 
 pub fn converter(site: &Site, sheet: &mut Sheet) -> Result<()> {
-    let (ours, theirs) = site.on_both(sheet, &backlog(site, 400_000), |site, name, pipeline, traffic| {
+    let (ours, theirs) = site.on_both(sheet, &backlog(site, 800_000), |site, name, pipeline, traffic| {
         let (_gateway, replies) = fill(pipeline, traffic)?;
         let usage = work_off(site, pipeline, Stage::Converter, &pipeline.converters()?)?;
         traffic.check(&pipeline.namespace()?.search_topic("events")?, &[&replies])?;
@@ -58,7 +58,7 @@ pub fn converter(site: &Site, sheet: &mut Sheet) -> Result<()> {
 }
 
 pub fn sink(site: &Site, sheet: &mut Sheet) -> Result<()> {
-    let (ours, theirs) = site.on_both(sheet, &backlog(site, 150_000), |site, name, pipeline, traffic| {
+    let (ours, theirs) = site.on_both(sheet, &backlog(site, 400_000), |site, name, pipeline, traffic| {
         let (_gateway, replies) = fill(pipeline, traffic)?;
         work_off(site, pipeline, Stage::Converter, &pipeline.converters()?)?;
         let usage = work_off(site, pipeline, Stage::Sink, &pipeline.sinks()?)?;
