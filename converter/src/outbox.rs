@@ -10,35 +10,45 @@ use hookmill_queue::{Outgoing, Pace, Queue, QueueError, Result, Run, Topic};
 use prost::Message;
 use tokio::task::JoinHandle;
 
-const MAX_UNPUBLISHED_BYTES: usize = 2 << 20;
+const MAX_UNPUBLISHED_BYTES: usize = 3 << 20;
 /// Within the room that the topic leaves beside one delivery's largest outcome.
 const MAX_OUTCOMES_BYTES: usize = 768 * 1024;
 /// How far back to look for an equal kind. A miss only costs a repeated entry.
 const KINDS_SEARCHED: usize = 32;
+
+/// The records that are on their way while the next ones are made.
+#[derive(Default)]
+pub struct Publishing(Option<JoinHandle<Result<()>>>);
+
+impl Publishing {
+    pub async fn acknowledged(&mut self) -> Result<()> {
+        let Some(publishing) = self.0.take() else { return Ok(()) };
+        publishing.await.map_err(|error| QueueError::Unavailable(error.to_string()))?
+    }
+}
 
 pub struct Outbox {
     queue: Queue,
     repeats: bool,
     records: Vec<Outgoing>,
     bytes: usize,
-    /// The records before these are on their way while these are made.
-    publishing: Option<JoinHandle<Result<()>>>,
+    publishing: Publishing,
     partition: u16,
     outcomes: Outcomes,
     outcomes_bytes: usize,
     partitions_with_outcomes: HashSet<u16>,
-    /// By connector and, for dead letters, reason. They reach the metrics once the batch has succeeded.
+    /// By connector and, for dead letters, reason. They reach the metrics at the end of the batch.
     counts: HashMap<String, HashMap<Option<Reason>, u64>>,
 }
 
 impl Outbox {
-    pub fn new(queue: Queue, repeats: bool) -> Self {
+    pub fn new(queue: Queue, repeats: bool, publishing: Publishing) -> Self {
         Self {
             queue,
             repeats,
             records: Vec::new(),
             bytes: 0,
-            publishing: None,
+            publishing,
             partition: 0,
             outcomes: Outcomes::default(),
             outcomes_bytes: 0,
@@ -146,22 +156,17 @@ impl Outbox {
     }
 
     async fn publish(&mut self) -> Result<()> {
-        self.acknowledged().await?;
+        self.publishing.acknowledged().await?;
         self.bytes = 0;
         self.partitions_with_outcomes.clear();
         let (queue, records) = (self.queue.clone(), std::mem::take(&mut self.records));
-        self.publishing = Some(tokio::spawn(async move { queue.publish(records, Pace::Bulk).await }));
+        self.publishing.0 = Some(tokio::spawn(async move { queue.publish(records, Pace::Bulk).await }));
         Ok(())
     }
 
-    async fn acknowledged(&mut self) -> Result<()> {
-        let Some(publishing) = self.publishing.take() else { return Ok(()) };
-        publishing.await.map_err(|error| QueueError::Unavailable(error.to_string()))?
-    }
-
-    pub async fn finish(mut self) -> Result<()> {
+    /// Returns the last publish, which is still under way.
+    pub async fn finish(mut self) -> Result<Publishing> {
         self.publish().await?;
-        self.acknowledged().await?;
         for (connector, counts) in self.counts {
             for (reason, count) in counts {
                 let connector = connector.clone();
@@ -172,7 +177,7 @@ impl Outbox {
                 .increment(count);
             }
         }
-        Ok(())
+        Ok(self.publishing)
     }
 }
 

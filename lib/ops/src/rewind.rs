@@ -22,7 +22,11 @@ impl Ops {
 
         let mut deliveries = self.queue.read(Topic::Deliveries, &from[..partitions], &until[..partitions]).await?;
         while let Some(batch) = deliveries.next_batch().await? {
-            converter.handle(&batch).await.map_err(|outage| OpsError::Failed(outage.to_string()))?;
+            let converted = async {
+                converter.handle(&batch).await?;
+                converter.settle().await
+            };
+            converted.await.map_err(|outage| OpsError::Failed(outage.to_string()))?;
             count += batch.iter().map(|run| run.records.len() as u64).sum::<u64>();
             report(count);
             self.pace_by_sink(MAX_SINK_BACKLOG).await?;

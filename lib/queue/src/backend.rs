@@ -30,12 +30,17 @@ pub trait Subscription: Send {
     /// Waits for records. Cancelling the call loses none. It rides out an outage, so an error is final.
     async fn next_batch(&mut self) -> Result<Vec<Run>>;
 
+    /// The next batch, if it is full and can be had without waiting.
+    fn full_batch(&mut self) -> Option<Vec<Run>> {
+        None
+    }
+
     /// Returns once waiting would not make the next batch larger.
     async fn until_full(&mut self);
 
-    /// Marks every batch returned so far as handled. A commit that fails is made up for later, or the records are
+    /// Marks each partition as handled up to an offset. A commit that fails is made up for later, or the records are
     /// read again.
-    async fn commit(&mut self);
+    async fn commit(&mut self, next: Vec<(Topic, u16, i64)>);
 
     /// Hands the partitions over to the other workers at once.
     async fn close(self: Box<Self>);

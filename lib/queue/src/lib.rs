@@ -7,6 +7,7 @@ mod embedded;
 mod kafka;
 mod stage;
 mod topic;
+mod worker;
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};

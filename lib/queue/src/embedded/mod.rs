@@ -180,8 +180,8 @@ impl Subscription for Cursor {
         }
     }
 
-    async fn commit(&mut self) {
-        self.writer.commit(self.next.clone());
+    async fn commit(&mut self, next: Vec<(Topic, u16, i64)>) {
+        self.writer.commit(next.into_iter().map(|(topic, _, offset)| (topic, offset)).collect());
     }
 
     async fn close(self: Box<Self>) {

@@ -32,8 +32,9 @@ struct Assigned {
     expected: Option<i64>,
     /// Where in `State::runs` its records are gathering.
     run: Option<usize>,
-    /// The offset after the records that the worker has been given, and after those that it has handled.
-    given: Option<i64>,
+    /// Whether the worker has been given records under this assignment.
+    is_given: bool,
+    /// The offset after the records that it has handled, until that is committed.
     handled: Option<i64>,
 }
 
@@ -272,22 +273,17 @@ impl KafkaSubscription {
         Self { consumer, poller: Some(std::thread::spawn(move || poll_until_closed(&polled))) }
     }
 
-    fn take_batch(&self) -> Result<Vec<Run>> {
-        let shared = self.consumer.context();
-        let state = &mut *shared.state.lock();
-        if let Some(failure) = state.failure.take() {
-            return Err(failure);
-        }
+    fn take_batch(&self, state: &mut State) -> Vec<Run> {
         let mut batch = std::mem::take(&mut state.runs);
         batch.retain(|run| !run.records.is_empty());
         for run in &batch {
             if let Some(assigned) = state.assigned.get_mut(&(run.topic, run.partition)) {
-                (assigned.run, assigned.given) = (None, Some(run.last_offset() + 1));
+                (assigned.run, assigned.is_given) = (None, true);
             }
         }
         (state.records, state.bytes) = (0, 0);
-        shared.emptied.notify_one();
-        Ok(batch)
+        self.consumer.context().emptied.notify_one();
+        batch
     }
 
     /// Returns whether nothing is left to commit.
@@ -326,13 +322,23 @@ impl KafkaSubscription {
 impl Subscription for KafkaSubscription {
     async fn next_batch(&mut self) -> Result<Vec<Run>> {
         loop {
-            let batch = self.take_batch()?;
+            let batch = {
+                let mut state = self.consumer.context().state.lock();
+                state.failure.take().map_or_else(|| Ok(self.take_batch(&mut state)), Err)?
+            };
             if !batch.is_empty() {
                 return Ok(batch);
             }
             let patience = if self.commit_handled().await { Duration::MAX } else { COMMIT_RETRY_INTERVAL };
             drop(tokio::time::timeout(patience, self.consumer.context().filled.notified()).await);
         }
+    }
+
+    fn full_batch(&mut self) -> Option<Vec<Run>> {
+        let mut state = self.consumer.context().state.lock();
+        (state.is_full() && state.failure.is_none())
+            .then(|| self.take_batch(&mut state))
+            .filter(|batch| !batch.is_empty())
     }
 
     async fn until_full(&mut self) {
@@ -342,9 +348,12 @@ impl Subscription for KafkaSubscription {
         }
     }
 
-    async fn commit(&mut self) {
-        for assigned in self.consumer.context().state.lock().assigned.values_mut() {
-            assigned.handled = assigned.given.take().or(assigned.handled);
+    async fn commit(&mut self, next: Vec<(Topic, u16, i64)>) {
+        for (topic, partition, offset) in next {
+            let mut state = self.consumer.context().state.lock();
+            if let Some(assigned) = state.assigned.get_mut(&(topic, partition)).filter(|assigned| assigned.is_given) {
+                assigned.handled = Some(offset);
+            }
         }
         self.commit_handled().await;
     }
