@@ -77,7 +77,7 @@ fn job<'a>(snapshot: &'a Snapshot, delivery: &'a Delivery) -> Result<(&'a Delive
 
 impl Stage for ConverterStage {
     const GROUP: Group = Group::Converter;
-    const BUSY_INTERVAL: Duration = Duration::from_millis(100);
+    const BUSY_INTERVAL: Duration = Duration::from_millis(250);
     const OVERLAPS: bool = true;
 
     async fn handle(&mut self, batch: &[Run]) -> Result<(), Outage> {

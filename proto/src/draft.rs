@@ -84,18 +84,9 @@ impl ValidEvent<'_> {
         self.0.time.is_some()
     }
 
-    /// An id that spells out where this event will be stored.
-    pub fn located_id(&self, origin: Origin<'_>, identity: &[&[u8]]) -> EventId {
-        EventId::located(self.time(origin).millis(), self.entity(), identity)
-    }
-
-    /// A located id that no other event has, and that leads to `partition`.
-    pub fn random_id(&self, origin: Origin<'_>, partition: u16) -> EventId {
-        EventId::random(self.time(origin).millis(), self.entity(), partition)
-    }
-
-    fn entity(&self) -> EntityHash {
-        EntityHash::of(&self.0.entity_type, &self.0.entity_id)
+    /// What a located id spells out.
+    pub fn time_and_entity(&self, origin: Origin<'_>) -> (Millis, EntityHash) {
+        (self.time(origin).millis(), EntityHash::of(&self.0.entity_type, &self.0.entity_id))
     }
 
     fn time(&self, origin: Origin<'_>) -> EventTime {

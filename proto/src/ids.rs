@@ -183,12 +183,23 @@ impl EventId {
         Self::at_home(time, entity, digest(identity))
     }
 
-    /// A new located id. Choosing its partition lets events that arrive together travel together.
+    /// A located id that no other event has.
     pub fn random(time: Millis, entity: EntityHash, partition: u16) -> Self {
         /// Puts an entity's events of one time in the order that they came.
         static SERIAL: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(rand::random()));
         let mut identity: [u8; 12] = rand::random();
         identity[..4].copy_from_slice(&SERIAL.fetch_add(1, Ordering::Relaxed).to_be_bytes());
+        Self::on_partition(time, entity, identity, partition)
+    }
+
+    /// The located id of an item that has no id from its sender. It stays on its delivery's partition.
+    pub fn of_item(time: Millis, entity: EntityHash, receipt: Receipt, item: u32) -> Self {
+        let identity = digest(&[b"receipt", receipt.as_bytes(), &item.to_be_bytes()]);
+        Self::on_partition(time, entity, identity, receipt.partition())
+    }
+
+    /// Choosing the partition lets events that arrive together travel together.
+    fn on_partition(time: Millis, entity: EntityHash, mut identity: [u8; 12], partition: u16) -> Self {
         identity[Identity::SLOT_BYTES].copy_from_slice(&partition.to_be_bytes());
         Self::at_home(time, entity, identity)
     }
@@ -271,6 +282,8 @@ mod tests {
         let id = EventId::located(1_709_287_200_000, EntityHash::of("user", "u1"), &[b"segmentio", b"m1"]);
         assert_eq!(id.as_str(), "040orubkqk06t41neoioqlk72ro0ff8bb08ujgl7");
         assert_eq!(EventId::claimed(&[b"github", b"d1"]).as_str(), "oti6s41ljdv892qobcin2gfhse83qme7");
+        let item = EventId::of_item(0, EntityHash::of("user", "u1"), Receipt([1; 20]), 2);
+        assert_eq!((item.as_str(), item.partition(1000)), ("040000000006t41neoioq1eamte4kd8st01d8081", 257));
     }
 
     #[test]

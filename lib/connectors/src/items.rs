@@ -2,7 +2,7 @@
 
 use hookmill_proto::json::{Json, Kind, Object};
 use hookmill_proto::{
-    ConnectorError, Delivery, Event, EventId, Origin, Purpose, Reason, ValidEvent, max_derived_bytes,
+    ConnectorError, Delivery, Event, EventId, Origin, Purpose, Reason, Receipt, ValidEvent, max_derived_bytes,
 };
 use prost::Message;
 
@@ -166,18 +166,21 @@ impl<'d> Items<'d> {
         match sender_id {
             SenderId::Kept(id) => id,
             SenderId::Stable(id) if !id.is_empty() && event.has_own_time() => {
-                event.located_id(origin, &[b"sender", connector, id.as_bytes()])
+                let (time, entity) = event.time_and_entity(origin);
+                EventId::located(time, entity, &[b"sender", connector, id.as_bytes()])
             }
             SenderId::Stable(id) | SenderId::Unstable(id) if !id.is_empty() => {
                 EventId::claimed(&[b"sender", connector, id.as_bytes()])
             }
             SenderId::None | SenderId::Stable(_) | SenderId::Unstable(_) => {
-                let identity: [&[u8]; 3] = [b"receipt", &self.delivery.receipt, &self.done.item_count.to_be_bytes()];
+                let (receipt, item) = (&self.delivery.receipt, self.done.item_count);
                 // Two replays under different filters could give one item two times or entities, and so two places.
-                if self.delivery.purpose() == Purpose::Replay {
-                    EventId::claimed(&identity)
-                } else {
-                    event.located_id(origin, &identity)
+                match Receipt::from_bytes(receipt).filter(|_| self.delivery.purpose() != Purpose::Replay) {
+                    Some(receipt) => {
+                        let (time, entity) = event.time_and_entity(origin);
+                        EventId::of_item(time, entity, receipt, item)
+                    }
+                    None => EventId::claimed(&[b"receipt", receipt, &item.to_be_bytes()]),
                 }
             }
         }

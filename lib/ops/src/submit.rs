@@ -49,7 +49,10 @@ impl Ops {
         allowed_events: &[String],
     ) -> std::result::Result<Accepted, ConnectorError> {
         let partition = self.queue.partition_in_turn(origin.received_at);
-        accept_as(json, origin, allowed_events, Via::Api, |valid| Ok(valid.random_id(origin, partition)))
+        accept_as(json, origin, allowed_events, Via::Api, |valid| {
+            let (time, entity) = valid.time_and_entity(origin);
+            Ok(EventId::random(time, entity, partition))
+        })
     }
 
     /// Returns once the events are durable.

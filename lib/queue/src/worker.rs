@@ -11,9 +11,11 @@ use crate::{Membership, Outage, Queue, Result, Run, Stage, shift};
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 
-/// The next batch starts this long after one for each record that it had, up to the stage's `BUSY_INTERVAL`. A few
-/// records therefore pass at once, and a flood gathers into batches that are large enough to be cheap.
+/// The next batch starts this long after one for each record that it had, so a few records pass at once.
 const INTERVAL_PER_RECORD: Duration = Duration::from_micros(100);
+/// After more records than this it is the stage's `BUSY_INTERVAL`. A batch costs a request for each partition that it
+/// writes to, so a flood has to gather, also where many workers share it.
+const FLOOD_RECORDS: usize = 300;
 
 impl Queue {
     /// Runs until `shutdown`, and then finishes the batch in hand unless that is failing.
@@ -59,7 +61,11 @@ impl<S: Stage> Worker<S> {
                 break;
             }
             let records = self.commit(self.in_hand.len()).await;
-            let interval = S::BUSY_INTERVAL.min(INTERVAL_PER_RECORD * records as u32);
+            let interval = if records > FLOOD_RECORDS {
+                S::BUSY_INTERVAL
+            } else {
+                S::BUSY_INTERVAL.min(INTERVAL_PER_RECORD * records as u32)
+            };
             let pause = interval.saturating_sub(self.started.elapsed());
             if pause >= Duration::from_millis(1) {
                 drop(tokio::time::timeout(pause, self.subscription.until_full()).await);

@@ -151,7 +151,8 @@ fn accept_line(
         let earlier = occurrences.count(&hash).map_err(LineError::Failed)?;
         let identity: &[&[u8]] = &[b"import", hash.as_bytes(), &earlier.to_be_bytes()];
         Ok::<_, LineError>(if valid.has_own_time() {
-            valid.located_id(origin, identity)
+            let (time, entity) = valid.time_and_entity(origin);
+            EventId::located(time, entity, identity)
         } else {
             EventId::claimed(identity)
         })
