@@ -16,14 +16,32 @@ const MAX_OUTCOMES_BYTES: usize = 768 * 1024;
 /// How far back to look for an equal kind. A miss only costs a repeated entry.
 const KINDS_SEARCHED: usize = 32;
 
+/// By connector and, for dead letters, reason.
+type Counts = HashMap<String, HashMap<Option<Reason>, u64>>;
+
 /// The records that are on their way while the next ones are made.
 #[derive(Default)]
-pub struct Publishing(Option<JoinHandle<Result<()>>>);
+pub struct Publishing {
+    task: Option<JoinHandle<Result<()>>>,
+    /// Those of a batch that ends with these records. They reach the metrics once it has succeeded.
+    counts: Counts,
+}
 
 impl Publishing {
     pub async fn acknowledged(&mut self) -> Result<()> {
-        let Some(publishing) = self.0.take() else { return Ok(()) };
-        publishing.await.map_err(|error| QueueError::Unavailable(error.to_string()))?
+        let Self { task: Some(task), counts } = std::mem::take(self) else { return Ok(()) };
+        task.await.map_err(|error| QueueError::Unavailable(error.to_string()))??;
+        for (connector, counts) in counts {
+            for (reason, count) in counts {
+                let connector = connector.clone();
+                match reason {
+                    None => metrics::counter!("hookmill_events_converted_total", "connector" => connector),
+                    Some(reason) => metrics::counter!("hookmill_dead_letters_total", "connector" => connector, "reason" => reason.name()),
+                }
+                .increment(count);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -37,8 +55,7 @@ pub struct Outbox {
     outcomes: Outcomes,
     outcomes_bytes: usize,
     partitions_with_outcomes: HashSet<u16>,
-    /// By connector and, for dead letters, reason. They reach the metrics at the end of the batch.
-    counts: HashMap<String, HashMap<Option<Reason>, u64>>,
+    counts: Counts,
 }
 
 impl Outbox {
@@ -160,24 +177,14 @@ impl Outbox {
         self.bytes = 0;
         self.partitions_with_outcomes.clear();
         let (queue, records) = (self.queue.clone(), std::mem::take(&mut self.records));
-        self.publishing.0 = Some(tokio::spawn(async move { queue.publish(records, Pace::Bulk).await }));
+        self.publishing.task = Some(tokio::spawn(async move { queue.publish(records, Pace::Bulk).await }));
         Ok(())
     }
 
     /// Returns the last publish, which is still under way.
     pub async fn finish(mut self) -> Result<Publishing> {
         self.publish().await?;
-        for (connector, counts) in self.counts {
-            for (reason, count) in counts {
-                let connector = connector.clone();
-                match reason {
-                    None => metrics::counter!("hookmill_events_converted_total", "connector" => connector),
-                    Some(reason) => metrics::counter!("hookmill_dead_letters_total", "connector" => connector, "reason" => reason.name()),
-                }
-                .increment(count);
-            }
-        }
-        Ok(self.publishing)
+        Ok(Publishing { counts: self.counts, ..self.publishing })
     }
 }
 

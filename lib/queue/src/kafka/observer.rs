@@ -28,15 +28,17 @@ impl ClientContext for LastFailure {
 
 impl ConsumerContext for LastFailure {}
 
-/// It connects on first use.
+type Client = Arc<BaseConsumer<LastFailure>>;
+
+/// It connects on first use, and afresh after a failure.
 pub struct Observer {
     config: ClientConfig,
-    client: Mutex<Option<Arc<BaseConsumer<LastFailure>>>>,
+    client: Arc<Mutex<Option<Client>>>,
 }
 
 impl Observer {
     pub fn new(settings: &KafkaSettings, group: Group) -> Self {
-        Self { config: settings.consumer(group), client: Mutex::default() }
+        Self { config: settings.consumer(group), client: Arc::default() }
     }
 
     pub async fn ask<T: Send + 'static>(
@@ -47,6 +49,7 @@ impl Observer {
             Some(client) => client.clone(),
             empty => empty.insert(Arc::new(self.config.create_with_context(LastFailure::default())?)).clone(),
         };
+        let current = self.client.clone();
         blocking(move || {
             let (started, mut answer) = (Instant::now(), ask(&client));
             while answer.as_ref().is_err_and(is_changing_hands) && started.elapsed() < REQUEST_TIMEOUT {
@@ -56,6 +59,11 @@ impl Observer {
             // Reports reach the context only through a poll, and would otherwise pile up.
             while client.poll(if answer.is_ok() { Duration::ZERO } else { Duration::from_millis(10) }).is_some() {}
             let failure = client.context().0.lock().take();
+            if answer.is_err() {
+                // An idle client that saw a partition without a leader goes on believing that for minutes.
+                current.lock().take_if(|current| Arc::ptr_eq(current, &client));
+                close(client);
+            }
             answer.map_err(|error| {
                 failure.map_or_else(
                     || error.clone().into(),
@@ -68,12 +76,16 @@ impl Observer {
 }
 
 impl Drop for Observer {
-    /// Closing a consumer blocks for a while, and for long if the brokers are away.
     fn drop(&mut self) {
-        if let Some(client) = self.client.get_mut().take() {
-            std::thread::spawn(move || drop(client));
+        if let Some(client) = self.client.lock().take() {
+            close(client);
         }
     }
+}
+
+/// Closing a consumer blocks for a while, and for long if the brokers are away.
+fn close(client: Client) {
+    std::thread::spawn(move || drop(client));
 }
 
 /// The usual answers for a moment after a topic is made or a broker stops.
