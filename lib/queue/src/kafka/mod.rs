@@ -86,7 +86,7 @@ impl Backend for Kafka {
     async fn publish(&self, records: Vec<Outgoing>, pace: Pace) -> Result<()> {
         match pace {
             Pace::Prompt => self.prompt.publish(records).await,
-            Pace::Bulk => self.bulk.publish(records).await,
+            Pace::Bulk => self.bulk.publish(records, None).await,
         }
     }
 

@@ -8,7 +8,7 @@ use hookmill_proto::Millis;
 use parking_lot::{Mutex, RwLock};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::oneshot;
 
@@ -77,15 +77,39 @@ impl Publisher {
         }
     }
 
-    pub async fn publish(&self, records: Vec<Outgoing>) -> Result<()> {
+    /// Gives up after `patience`, and with that on all else that the producer holds.
+    pub async fn publish(&self, records: Vec<Outgoing>, patience: Option<Duration>) -> Result<()> {
         // Held until the last report, since dropping a producer would discard records without one.
         let producer = self.producer()?;
-        let Err(error) = self.send(&producer, records).await else { return Ok(()) };
-        if let Some((_, reason)) = producer.client().fatal_error() {
+        let send = self.send(&producer, records);
+        let sent = match patience {
+            Some(patience) => tokio::time::timeout(patience, send).await,
+            None => Ok(send.await),
+        };
+        let Ok(sent) = sent else {
+            producer.purge(PurgeConfig::default().queue().inflight().non_blocking());
+            self.retire(producer);
+            return Err(QueueError::Unavailable("the brokers did not acknowledge in time".into()));
+        };
+        if sent.is_err()
+            && let Some((_, reason)) = producer.client().fatal_error()
+        {
             tracing::error!(reason, "the Kafka producer has failed for good; starting another");
-            self.producer.write().take_if(|current| Arc::ptr_eq(current, &producer));
+            self.retire(producer);
         }
-        Err(error)
+        sent
+    }
+
+    /// The next publish starts another producer.
+    fn retire(&self, producer: Arc<ThreadedProducer<Reports>>) {
+        if self.producer.write().take_if(|current| Arc::ptr_eq(current, &producer)).is_some() {
+            // Closing blocks, so it is left to a thread, once the other publishes have let go.
+            std::thread::spawn(move || {
+                while Arc::strong_count(&producer) > 1 {
+                    std::thread::sleep(Duration::from_millis(100));
+                }
+            });
+        }
     }
 
     async fn send(&self, producer: &ThreadedProducer<Reports>, mut records: Vec<Outgoing>) -> Result<()> {
@@ -141,7 +165,10 @@ pub struct PromptPublisher {
 }
 
 impl PromptPublisher {
-    const TIMEOUT: Duration = Duration::from_secs(5);
+    /// This must end before the library's own timeout. After that one it takes a new epoch and sends other records
+    /// again, which may already be on the topic and would then be counted twice.
+    const PATIENCE: Duration = Duration::from_secs(5);
+    const TIMEOUT: Duration = Duration::from_secs(30);
     const BUSY_PUBLISHES: usize = 8;
     const BUSY_FOR_MS: Millis = 20;
 
@@ -156,7 +183,7 @@ impl PromptPublisher {
             self.busy_until.store(now + Self::BUSY_FOR_MS, Ordering::Relaxed);
         }
         let publisher = if now < self.busy_until.load(Ordering::Relaxed) { &self.busy } else { &self.idle };
-        publisher.publish(records).await
+        publisher.publish(records, Some(Self::PATIENCE)).await
     }
 
     pub async fn check(&self) -> Result<()> {
