@@ -69,7 +69,8 @@ impl Gateway {
         match &self.spool {
             Some(spool) => Box::pin(spool.publish(receipt, delivery)).await?,
             None => {
-                let record = Outgoing::new(Topic::Deliveries, receipt.partition(), &{ delivery });
+                let record = Outgoing::new(Topic::Deliveries, receipt.partition(), &delivery);
+                drop(delivery);
                 self.queue.publish(vec![record], Pace::Prompt).await?
             }
         }

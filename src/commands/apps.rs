@@ -4,11 +4,11 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use clap::{ArgGroup, Subcommand};
-use hookmill_ops::{AccessKey, App};
+use hookmill_ops::{AccessKey, App, millis};
 use hookmill_proto::{AppId, Millis, quote};
 use serde_json::{Value, json};
 
-use super::{Context, keys, millis};
+use super::{Context, keys};
 use crate::backends::Prepare;
 use crate::output::note;
 

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Subcommand;
-use hookmill_ops::{AccessKey, NewKeyRequest, Ops, Rights};
+use hookmill_ops::{AccessKey, NewKeyRequest, Ops, Rights, millis};
 use hookmill_proto::{AppId, now};
 use serde_json::{Value, json};
 
-use super::{Context, millis};
+use super::Context;
 use crate::backends::Prepare;
 use crate::output::{Output, time};
 use crate::settings::read_secret;

@@ -12,7 +12,6 @@ use std::io::IsTerminal;
 
 use anyhow::{bail, ensure};
 use hookmill_ops::{Freshness, Ops};
-use hookmill_proto::Millis;
 use hookmill_queue::Group;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -76,8 +75,4 @@ impl Context {
         }
         Ok(())
     }
-}
-
-fn millis(duration: std::time::Duration) -> Millis {
-    duration.as_millis().try_into().unwrap_or(Millis::MAX)
 }

@@ -38,7 +38,7 @@ pub use crate::letters::{
     LetterDetail, LetterGroup, LetterStream, OpenLetter, Preview, ReplayProgress, Selection, StillFailing,
 };
 use crate::lookup::Location;
-pub use crate::moment::moment;
+pub use crate::moment::{millis, moment};
 pub use crate::properties::EntityProperties;
 pub use crate::query::{EventFilter, EventStream, Found, Page};
 use crate::shared_reads::SharedReads;
