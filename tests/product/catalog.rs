@@ -38,6 +38,22 @@ fn commands_that_race_on_a_new_folder_all_succeed() {
 }
 
 #[test]
+fn a_command_waits_for_whoever_is_making_the_folders_files() {
+    embedded_only!();
+    for file in ["store.db", "queue.db"] {
+        let hookmill = Hookmill::unstarted();
+        hookmill.write_file(&format!("hookmill-data/{file}"), "");
+        let maker = hookmill.sqlite(file);
+        maker.execute_batch("BEGIN IMMEDIATE").unwrap();
+        std::thread::spawn(move || {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            drop(maker);
+        });
+        assert_eq!(hookmill.app().id, 1);
+    }
+}
+
+#[test]
 fn channels_made_at_once_are_all_kept_and_a_bad_name_is_refused() {
     let app = shared().app();
     at_once(4, |number| app.new_channel(&format!("c-{number}")).write(&view("ana", 0)));

@@ -1,7 +1,6 @@
 //! The queue's file. A row holds many records, length-prefixed and compressed, so a record costs SQLite almost nothing.
 
 use std::path::Path;
-use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use rusqlite::{Connection, OptionalExtension, params};
@@ -14,20 +13,14 @@ const ROW_BYTES: usize = 1 << 20;
 const ROWS_PER_TRIM: i64 = 256;
 
 pub fn connect(folder: &Path) -> rusqlite::Result<Connection> {
-    let mut connection = Connection::open(folder.join(crate::FILE))?;
-    // SQLite's own handler backs off to 100 ms, which senders would feel whenever a command publishes.
-    connection.busy_handler(Some(|attempts| {
-        std::thread::sleep(Duration::from_micros(200));
-        attempts < 50_000
-    }))?;
-    Ok(connection)
+    hookmill_sqlite::connect(&folder.join(crate::FILE))
 }
 
 /// The connection that writes.
 pub fn create(folder: &Path) -> Result<Connection> {
-    let connection = connect(folder)?;
-    connection
-        .execute_batch("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 67108864;")?;
+    let mut connection = connect(folder)?;
+    connection.execute_batch("PRAGMA page_size = 16384; PRAGMA journal_size_limit = 67108864;")?;
+    hookmill_sqlite::use_write_ahead_log(&mut connection)?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         FORMAT => {}
         0 => connection.execute_batch(&format!(

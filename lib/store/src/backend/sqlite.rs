@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -34,11 +33,12 @@ impl From<rusqlite::Error> for StoreError {
 impl Sqlite {
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(crate::FILE);
-        let writer = connect(&path, WRITER_CACHE_KIB)?;
+        let mut writer = connect(&path, WRITER_CACHE_KIB)?;
+        hookmill_sqlite::use_write_ahead_log(&mut writer)?;
         // FULL, because the queue's offset moves on once a write has returned. `secure_delete` overwrites what a
         // user removed. A long log lets one checkpoint cover many rewrites of the same index page.
         writer.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
+            "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
              PRAGMA wal_autocheckpoint = 50000; PRAGMA journal_size_limit = 268435456;",
         )?;
         Ok(Self {
@@ -78,12 +78,7 @@ impl Sqlite {
 }
 
 fn connect(path: &Path, cache_kib: i64) -> rusqlite::Result<Connection> {
-    let mut connection = Connection::open(path)?;
-    // SQLite's own handler backs off to 100 ms, and would seldom get in between a busy server's writes.
-    connection.busy_handler(Some(|attempts| {
-        std::thread::sleep(Duration::from_micros(500));
-        attempts < 60_000
-    }))?;
+    let connection = hookmill_sqlite::connect(path)?;
     connection.set_prepared_statement_cache_capacity(64);
     connection.pragma_update(None, "cache_size", -cache_kib)?;
     Ok(connection)
