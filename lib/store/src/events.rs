@@ -168,7 +168,8 @@ impl Store {
                 if reversed {
                     years.reverse();
                 }
-                let mut index = Scan::new(self, Table::Entities, keys, reversed, wanted).in_short_pages();
+                let mut index = Scan::new(self, Table::Entities, keys, reversed, wanted);
+                index.keep_pages_short(true);
                 for year in years {
                     index.push_step([Part::Entity(scope, from_sortable(&year.key), entity)]);
                 }

@@ -119,6 +119,8 @@ impl LetterScan {
     /// The next open letters, newest first, perhaps none yet; None at the end.
     pub async fn round(&mut self) -> Result<Option<Vec<(LetterId, Letter)>>> {
         let Some(rows) = self.0.round().await? else { return Ok(None) };
+        // Closed letters are only passed over, so they need no short pages.
+        self.0.keep_pages_short(rows.iter().any(|row| !row.value.is_empty()));
         let open = rows.into_iter().filter(|row| !row.value.is_empty()).map(|row| {
             let id = LetterId::from_key(&row.key).ok_or(StoreError::Corrupt("a dead letter's key"))?;
             Ok((id, decode("a dead letter", row.value)?))
@@ -157,6 +159,6 @@ impl Store {
             keys = keys.past(&before.key(), true);
             times.end = times.end.min(before.receipt.received_at());
         }
-        LetterScan(TimelineScan::new(self, scope, Series::Letters(group), times, keys, true, wanted).in_short_pages())
+        LetterScan(TimelineScan::new(self, scope, Series::Letters(group), times, keys, true, wanted))
     }
 }

@@ -50,9 +50,10 @@ impl Scan {
         }
     }
 
-    /// Keeps pages short, for a caller that reads a long value for each row or holds many scans at once.
-    pub fn in_short_pages(self) -> Self {
-        Self { max_page_rows: FIRST_PAGE_ROWS, ..self }
+    /// For a caller that reads a long value for each row, or holds many scans at once.
+    pub fn keep_pages_short(&mut self, are_short: bool) {
+        self.max_page_rows = if are_short { FIRST_PAGE_ROWS } else { MAX_PAGE_ROWS };
+        self.page_rows = self.page_rows.min(self.max_page_rows);
     }
 
     pub fn push_step(&mut self, parts: impl IntoIterator<Item = Part>) {
@@ -79,10 +80,7 @@ impl Scan {
         let finished = before - self.steps.len();
         self.steps_ahead = (finished * 8).clamp(1, MAX_STEPS_AHEAD.min(self.page_rows));
         let row_bytes = page.iter().map(|row| row.value.len()).sum::<usize>() / page.len().max(1);
-        // Closed letters are only passed over, so they need no short pages.
-        let are_closed = self.table == Table::Letters && row_bytes == 0;
-        let max_page_rows = if are_closed { MAX_PAGE_ROWS } else { self.max_page_rows };
-        self.page_rows = (self.page_rows * 2).min(PAGE_BYTES / row_bytes.max(1)).clamp(1, max_page_rows);
+        self.page_rows = (self.page_rows * 2).min(PAGE_BYTES / row_bytes.max(1)).clamp(1, self.max_page_rows);
         Ok(Some(page))
     }
 

@@ -132,8 +132,8 @@ impl TimelineScan {
         Self { scope, series, eras, listings, buckets: VecDeque::new(), rows }
     }
 
-    pub fn in_short_pages(self) -> Self {
-        Self { rows: self.rows.in_short_pages(), ..self }
+    pub fn keep_pages_short(&mut self, are_short: bool) {
+        self.rows.keep_pages_short(are_short);
     }
 
     /// The next rows, perhaps none yet; None at the end.
