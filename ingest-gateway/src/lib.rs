@@ -71,7 +71,7 @@ impl Gateway {
     /// Whether a delivery would be accepted now.
     pub async fn is_ready(&self) -> bool {
         match &self.spool {
-            Some(spool) => spool.has_room() || self.queue.check_publishing(Pace::Bulk).await.is_ok(),
+            Some(spool) => spool.has_room() || self.queue.check_publishing(Pace::Patient).await.is_ok(),
             None => self.queue.check_publishing(Pace::Prompt).await.is_ok(),
         }
     }

@@ -27,7 +27,7 @@ struct Inner {
     /// Of the deliveries not yet handed on.
     bytes: AtomicUsize,
     max_bytes: usize,
-    /// Set from a failed publish until the spool has handed something on, so that senders need not each wait.
+    /// Set from a failed publish until Kafka is back, so that senders need not each wait.
     diverting: AtomicBool,
     _lock: FolderLock,
 }
@@ -61,9 +61,17 @@ impl Spool {
 
     pub(crate) async fn publish(&self, receipt: Receipt, mut delivery: Delivery) -> Result<(), Cause> {
         let Inner { local, remote, bytes, max_bytes, diverting, .. } = &*self.0;
-        if !diverting.load(Ordering::Relaxed) || bytes.load(Ordering::Relaxed) == 0 {
-            let publish =
-                remote.publish(vec![Outgoing::new(Topic::Deliveries, receipt.partition(), &delivery)], Pace::Bulk);
+        let is_diverting = diverting.load(Ordering::Relaxed);
+        if !is_diverting || bytes.load(Ordering::Relaxed) == 0 {
+            let publish = async {
+                // A record waits out the whole outage, even if the spool then refuses it and its sender tries again.
+                if is_diverting {
+                    remote.check_publishing(Pace::Patient).await?;
+                    diverting.store(false, Ordering::Relaxed);
+                }
+                let record = Outgoing::new(Topic::Deliveries, receipt.partition(), &delivery);
+                remote.publish(vec![record], Pace::Patient).await
+            };
             if let Ok(Ok(())) = tokio::time::timeout(PATIENCE, publish).await {
                 return Ok(());
             }
@@ -88,7 +96,7 @@ impl Spool {
     /// Hands deliveries on until `shutdown`. What is left then goes after the next start.
     pub async fn drain(self, shutdown: CancellationToken) -> Result<(), QueueError> {
         let tidy = async {
-            drop(self.0.remote.check_publishing(Pace::Bulk).await);
+            drop(self.0.remote.check_publishing(Pace::Patient).await);
             loop {
                 metrics::gauge!("hookmill_spool_bytes").set(self.0.bytes.load(Ordering::Relaxed) as f64);
                 if let Err(error) = self.0.local.trim(Group::Converter, i64::MAX).await {
@@ -126,7 +134,7 @@ impl Stage for Spool {
             }
         }
         // At the pace of the first copies, so that none of them can land after its second.
-        self.0.remote.publish(records, Pace::Bulk).await?;
+        self.0.remote.publish(records, Pace::Patient).await?;
         self.0.diverting.store(false, Ordering::Relaxed);
         self.0.bytes.fetch_sub(bytes_of(batch), Ordering::Relaxed);
         Ok(())

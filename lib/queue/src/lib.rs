@@ -61,8 +61,10 @@ impl Outgoing {
 pub enum Pace {
     /// A quick answer either way, because a sender is waiting.
     Prompt,
-    /// Throughput. Records that one process publishes so reach their partition in order, or not at all.
+    /// Throughput, and an error after half a minute.
     Bulk,
+    /// To wait out any outage. Records that one process publishes so reach their partition once, and in order.
+    Patient,
 }
 
 #[derive(Clone, Debug)]

@@ -5,9 +5,11 @@ import shlex
 import shutil
 import signal
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from rig.checks import expect
+from rig.checks import expect, wait_until
 
 SCRIPT = Path(__file__).resolve().parents[3] / "deploy/cluster/run"
 
@@ -59,18 +61,32 @@ class Cluster:
         status = self.tool("MetadataQuorumCommand", "describe", "--status")
         return "kafka" + status.partition("LeaderId:")[2].split()[0]
 
+    def wait_for_replicas(self) -> None:
+        wait_until(
+            lambda: not self.tool("TopicCommand", "--describe", "--under-replicated-partitions").strip(),
+            "full replication",
+        )
+
     def records_removed(self, topic: str) -> int:
         starts = self.tool("GetOffsetShell", "--topic", topic, "--time", "earliest")
         return sum(int(line.rpartition(":")[2]) for line in starts.split())
 
-    def copy_store(self) -> None:
-        """Keeps what the store's disk holds at this instant."""
-        pid = int(self._variables()["CASSANDRA_PID"])
+    @contextmanager
+    def frozen(self, server: str) -> Iterator[None]:
+        """Its connections stay open, and it reads what they were sent once it wakes."""
+        variables = self._variables()
+        pids = dict(zip(self.brokers, variables["KAFKA_PIDS"].split(), strict=True))
+        pid = int((pids | {"cassandra": variables["CASSANDRA_PID"]})[server])
         os.kill(pid, signal.SIGSTOP)
         try:
-            shutil.copytree(self.folder / "cassandra/data", self.folder / "cassandra/copy")
+            yield
         finally:
             os.kill(pid, signal.SIGCONT)
+
+    def copy_store(self) -> None:
+        """Keeps what the store's disk holds at this instant."""
+        with self.frozen("cassandra"):
+            shutil.copytree(self.folder / "cassandra/data", self.folder / "cassandra/copy")
 
     def restart_store_from_copy(self) -> None:
         """As after a power cut: acknowledged writes that came after the copy are gone."""

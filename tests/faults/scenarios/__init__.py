@@ -15,6 +15,7 @@ ALL: list[Scenario] = [
     brokers.one_broker_killed,
     brokers.all_brokers_away,
     brokers.spool,
+    brokers.frozen_broker,
     store.store_away,
     store.store_loses_writes,
     workers.kill_every_stage,
@@ -29,4 +30,4 @@ ALL: list[Scenario] = [
     secure.secure_cluster,
 ]
 
-LONG_ONLY: list[Scenario] = [brokers.all_brokers_away, store.store_away, topics.recreated_topic]
+LONG_ONLY: list[Scenario] = [brokers.all_brokers_away, brokers.frozen_broker, store.store_away, topics.recreated_topic]

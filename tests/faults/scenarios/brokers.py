@@ -9,6 +9,8 @@ from rig.process import Process
 from rig.scenario import Result, Rig
 
 OUTAGE_SECONDS = 60
+FROZEN_SECONDS = 35
+"""Longer than any publish but the spool's waits."""
 SMALL_SPOOL = "128KiB"
 
 
@@ -20,10 +22,7 @@ def one_broker_killed(rig: Rig) -> Result:
     victims = [leader] if rig.is_short else [leader, *(broker for broker in cluster.brokers if broker != leader)]
     with pipeline.load([gateway]) as load:
         for broker in victims:
-            wait_until(
-                lambda: not cluster.tool("TopicCommand", "--describe", "--under-replicated-partitions").strip(),
-                "full replication",
-            )
+            cluster.wait_for_replicas()
             load.wait_for(200)
             cluster.kill(broker)
             load.wait_for(600)
@@ -87,3 +86,24 @@ def spool(rig: Rig) -> Result:
     expect(set(steady_load.answers()) == {ACCEPTED}, f"a spool to accept all, not {dict(steady_load.answers())}")
     expect(set(small_load.answers()) == {ACCEPTED, "503"}, f"201, then 503, not {dict(small_load.answers())}")
     return Result("drained unaided, also after kill -9; 503 when full", pipeline.tally(steady))
+
+
+def frozen_broker(rig: Rig) -> Result:
+    """Publishes to it get no answer, and may yet land when it wakes."""
+    pipeline, cluster = rig.on_cluster(), rig.cluster
+    spooling = pipeline.launch("gateway", "--spool-dir", str(pipeline.folder / "spool"))
+    plain, *_ = pipeline.start("gateway", *WORKER_STAGES)
+    spooling.wait_until_ready()
+    cluster.wait_for_replicas()
+    leader = cluster.leading_broker()
+    with pipeline.load([spooling]) as spooled_load, pipeline.load([plain]) as plain_load:
+        spooled_load.wait_for(200)
+        with cluster.frozen(leader):
+            time.sleep(FROZEN_SECONDS)
+        spooled_load.wait_for(600)
+        plain_load.wait_for(600)
+    wait_until(lambda: not spooled_bytes(spooling), "the spool to drain")
+    expect(spooling.metric("hookmill_spooled_total") > 0, "the freeze to send deliveries to the spool")
+    expect(set(spooled_load.answers()) == {ACCEPTED}, f"a spool to accept all, not {dict(spooled_load.answers())}")
+    expect(set(plain_load.answers()) == {ACCEPTED, "503"}, f"201 and 503, not {dict(plain_load.answers())}")
+    return Result(f"the leader frozen for {FROZEN_SECONDS} s, with a spool and without", pipeline.tally(plain))

@@ -22,7 +22,7 @@ pub use self::settings::KafkaSettings;
 use crate::backend::{Backend, Subscription};
 use crate::{Group, Membership, Outgoing, Pace, Position, QueueError, Result, Topic};
 
-const BULK_TIMEOUT: Duration = Duration::from_secs(30);
+const BULK_PATIENCE: Duration = Duration::from_secs(30);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl From<KafkaError> for QueueError {
@@ -57,19 +57,36 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
     tokio::task::spawn_blocking(work).await.map_err(|error| QueueError::Unavailable(error.to_string()))?
 }
 
+/// Closing a client blocks, and for long if the brokers are away. So a thread does it, once the others have let go.
+fn close_later<Client: Send + Sync + 'static>(mut client: Arc<Client>) {
+    std::thread::spawn(move || {
+        while let Err(shared) = Arc::try_unwrap(client) {
+            client = shared;
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    });
+}
+
 pub struct Kafka {
     settings: KafkaSettings,
     partitions: u16,
     prompt: PromptPublisher,
     bulk: Publisher,
+    patient: Publisher,
     /// By group.
     observers: [Observer; 2],
 }
 
 impl Kafka {
     pub fn new(settings: KafkaSettings, partitions: u16) -> Self {
-        let (prompt, bulk) = (PromptPublisher::new(&settings), Publisher::new(&settings, LINGER, BULK_TIMEOUT));
-        Self { observers: Group::ALL.map(|group| Observer::new(&settings, group)), settings, partitions, prompt, bulk }
+        Self {
+            prompt: PromptPublisher::new(&settings),
+            bulk: Publisher::new(&settings, LINGER, Some(BULK_PATIENCE)),
+            patient: Publisher::new(&settings, LINGER, None),
+            observers: Group::ALL.map(|group| Observer::new(&settings, group)),
+            settings,
+            partitions,
+        }
     }
 
     fn partition_list(&self, topics: &[Topic]) -> TopicPartitionList {
@@ -86,7 +103,8 @@ impl Backend for Kafka {
     async fn publish(&self, records: Vec<Outgoing>, pace: Pace) -> Result<()> {
         match pace {
             Pace::Prompt => self.prompt.publish(records).await,
-            Pace::Bulk => self.bulk.publish(records, None).await,
+            Pace::Bulk => self.bulk.publish(records).await,
+            Pace::Patient => self.patient.publish(records).await,
         }
     }
 
@@ -94,6 +112,7 @@ impl Backend for Kafka {
         match pace {
             Pace::Prompt => self.prompt.check().await,
             Pace::Bulk => self.bulk.check().await,
+            Pace::Patient => self.patient.check().await,
         }
     }
 

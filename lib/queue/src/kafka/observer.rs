@@ -9,7 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
-use super::{KafkaSettings, REQUEST_TIMEOUT, blocking};
+use super::{KafkaSettings, REQUEST_TIMEOUT, blocking, close_later};
 use crate::{Group, QueueError, Result};
 
 /// Keeps the latest reason why a broker could not be reached. A failed request says only that it timed out.
@@ -61,8 +61,9 @@ impl Observer {
             let failure = client.context().0.lock().take();
             if answer.is_err() {
                 // An idle client that saw a partition without a leader goes on believing that for minutes.
-                current.lock().take_if(|current| Arc::ptr_eq(current, &client));
-                close(client);
+                if current.lock().take_if(|current| Arc::ptr_eq(current, &client)).is_some() {
+                    close_later(client);
+                }
             }
             answer.map_err(|error| {
                 failure.map_or_else(
@@ -78,14 +79,9 @@ impl Observer {
 impl Drop for Observer {
     fn drop(&mut self) {
         if let Some(client) = self.client.lock().take() {
-            close(client);
+            close_later(client);
         }
     }
-}
-
-/// Closing a consumer blocks for a while, and for long if the brokers are away.
-fn close(client: Client) {
-    std::thread::spawn(move || drop(client));
 }
 
 /// The usual answers for a moment after a topic is made or a broker stops.

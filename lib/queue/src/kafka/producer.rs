@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, P
 use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::oneshot;
 
-use super::{KafkaSettings, Logged, blocking};
+use super::{KafkaSettings, Logged, blocking, close_later};
 use crate::{Outgoing, QueueError, Result, Topic};
 
 pub const LINGER: Duration = Duration::from_millis(1);
@@ -55,14 +55,17 @@ impl ProducerContext for Reports {
 pub struct Publisher {
     config: ClientConfig,
     topics: [String; Topic::ALL.len()],
+    /// After this long a publish gives up, and with that on all else that the producer holds.
+    patience: Option<Duration>,
     producer: RwLock<Option<Arc<ThreadedProducer<Reports>>>>,
 }
 
 impl Publisher {
-    pub fn new(settings: &KafkaSettings, linger: Duration, timeout: Duration) -> Self {
+    pub fn new(settings: &KafkaSettings, linger: Duration, patience: Option<Duration>) -> Self {
         Self {
-            config: settings.producer(linger, timeout),
+            config: settings.producer(linger),
             topics: Topic::ALL.map(|topic| settings.topic_name(topic)),
+            patience,
             producer: RwLock::default(),
         }
     }
@@ -77,12 +80,11 @@ impl Publisher {
         }
     }
 
-    /// Gives up after `patience`, and with that on all else that the producer holds.
-    pub async fn publish(&self, records: Vec<Outgoing>, patience: Option<Duration>) -> Result<()> {
+    pub async fn publish(&self, records: Vec<Outgoing>) -> Result<()> {
         // Held until the last report, since dropping a producer would discard records without one.
         let producer = self.producer()?;
         let send = self.send(&producer, records);
-        let sent = match patience {
+        let sent = match self.patience {
             Some(patience) => tokio::time::timeout(patience, send).await,
             None => Ok(send.await),
         };
@@ -103,12 +105,7 @@ impl Publisher {
     /// The next publish starts another producer.
     fn retire(&self, producer: Arc<ThreadedProducer<Reports>>) {
         if self.producer.write().take_if(|current| Arc::ptr_eq(current, &producer)).is_some() {
-            // Closing blocks, so it is left to a thread, once the other publishes have let go.
-            std::thread::spawn(move || {
-                while Arc::strong_count(&producer) > 1 {
-                    std::thread::sleep(Duration::from_millis(100));
-                }
-            });
+            close_later(producer);
         }
     }
 
@@ -165,15 +162,13 @@ pub struct PromptPublisher {
 }
 
 impl PromptPublisher {
-    /// This must end before the library's own timeout. After that one it takes a new epoch and sends other records
-    /// again, which may already be on the topic and would then be counted twice.
     const PATIENCE: Duration = Duration::from_secs(5);
-    const TIMEOUT: Duration = Duration::from_secs(30);
     const BUSY_PUBLISHES: usize = 8;
     const BUSY_FOR_MS: Millis = 20;
 
     pub fn new(settings: &KafkaSettings) -> Self {
-        let [idle, busy] = [Duration::ZERO, LINGER].map(|linger| Publisher::new(settings, linger, Self::TIMEOUT));
+        let [idle, busy] =
+            [Duration::ZERO, LINGER].map(|linger| Publisher::new(settings, linger, Some(Self::PATIENCE)));
         Self { idle, busy, under_way: Arc::default(), busy_until: AtomicI64::new(0) }
     }
 
@@ -183,7 +178,7 @@ impl PromptPublisher {
             self.busy_until.store(now + Self::BUSY_FOR_MS, Ordering::Relaxed);
         }
         let publisher = if now < self.busy_until.load(Ordering::Relaxed) { &self.busy } else { &self.idle };
-        publisher.publish(records, Some(Self::PATIENCE)).await
+        publisher.publish(records).await
     }
 
     pub async fn check(&self) -> Result<()> {

@@ -8,9 +8,12 @@ use rdkafka::error::KafkaError;
 use crate::{Group, QueueError, Result, Topic};
 
 /// What the promises rest on, with the reason. An operator's file may only repeat these.
-const FIXED: [(&str, &[&str], &str); 7] = [
+const FIXED: [(&str, &[&str], &str); 9] = [
     ("enable.idempotence", &["true"], "a retry could double or reorder records"),
     ("acks", &["all", "-1"], "an acknowledged delivery could be lost with one broker"),
+    // Once the library gives up on a record it takes a new epoch, and sends others again that may be on the topic.
+    ("message.timeout.ms", &["0"], "a delivery could be counted twice"),
+    ("message.send.max.retries", &["2147483647"], "a delivery could be counted twice"),
     ("allow.auto.create.topics", &["false"], "a missing topic would come back with the broker's defaults"),
     ("delivery.report.only.error", &["false"], "no publish would ever be acknowledged"),
     ("enable.auto.commit", &["false"], "a crash would lose records that were read but not handled"),
@@ -29,7 +32,9 @@ const RESERVED: [(&str, &str); 7] = [
     ("enable.partition.eof", "Hookmill sets it"),
 ];
 
-const ALIASES: [(&str, &str); 3] = [
+const ALIASES: [(&str, &str); 5] = [
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("retries", "message.send.max.retries"),
     ("request.required.acks", "acks"),
     ("auto.commit.enable", "enable.auto.commit"),
     ("metadata.broker.list", "bootstrap.servers"),
@@ -81,10 +86,9 @@ impl KafkaSettings {
         config
     }
 
-    pub(crate) fn producer(&self, linger: Duration, timeout: Duration) -> ClientConfig {
+    pub(crate) fn producer(&self, linger: Duration) -> ClientConfig {
         self.client(&[
             ("linger.ms", &linger.as_millis().to_string()),
-            ("message.timeout.ms", &timeout.as_millis().to_string()),
             ("message.max.bytes", MAX_MESSAGE_BYTES),
             ("queue.buffering.max.kbytes", "262144"),
             ("compression.type", "lz4"),
@@ -167,9 +171,16 @@ mod tests {
 
     #[test]
     fn what_weakens_a_promise_is_refused_under_any_of_its_names() {
-        for line in
-            ["acks=1", "request.required.acks=0", "topic.acks=1", "enable.auto.commit=true", "group.id=x", "no.such=1"]
-        {
+        for line in [
+            "acks=1",
+            "request.required.acks=0",
+            "topic.acks=1",
+            "enable.auto.commit=true",
+            "group.id=x",
+            "delivery.timeout.ms=9000",
+            "retries=3",
+            "no.such=1",
+        ] {
             let refusal = settings(&format!("\n{line}")).err().unwrap().to_string();
             assert!(refusal.starts_with("line 2: ") && refusal.contains(line.split('=').next().unwrap()), "{refusal}");
         }
