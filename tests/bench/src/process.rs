@@ -1,11 +1,12 @@
 //! Child processes. Each is killed when dropped, and its errors come with the end of its log.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -19,8 +20,15 @@ pub static HTTP: LazyLock<Agent> = LazyLock::new(|| {
     Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(LONGEST_JOB)).build().into()
 });
 
+/// Never the same one twice, since the process that got it may not be listening yet.
 pub fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+    static GIVEN: Mutex<BTreeSet<SocketAddr>> = Mutex::new(BTreeSet::new());
+    loop {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        if GIVEN.lock().expect("no holder panics").insert(address) {
+            return Ok(address);
+        }
+    }
 }
 
 pub struct Process {
