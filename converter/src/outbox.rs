@@ -10,7 +10,8 @@ use hookmill_queue::{Outgoing, Pace, Queue, QueueError, Result, Run, Topic};
 use prost::Message;
 use tokio::task::JoinHandle;
 
-const MAX_UNPUBLISHED_BYTES: usize = 3 << 20;
+/// What a full batch usually gives, so that it leaves in one publish, which ends while the next batch is converted.
+const MAX_UNPUBLISHED_BYTES: usize = 6 << 20;
 /// Within the room that the topic leaves beside one delivery's largest outcome.
 const MAX_OUTCOMES_BYTES: usize = 768 * 1024;
 /// How far back to look for an equal kind. A miss only costs a repeated entry.
