@@ -16,6 +16,7 @@ mod wait;
 mod workload;
 
 use std::fs;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -41,6 +42,9 @@ struct Options {
     /// Multiplies every count
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    /// Run each scenario this often, and report the run with the median ratio
+    #[arg(long, default_value = "1")]
+    runs: NonZeroUsize,
     /// Repeat queries, dead letters, import and export at ten times the size
     #[arg(long)]
     large: bool,

@@ -118,17 +118,20 @@ pub struct Ratio {
     name: String,
     value: f64,
     target: Target,
+    /// The lowest and the highest, where there were several runs.
+    range: Option<[f64; 2]>,
 }
 
 impl Ratio {
-    fn cells(&self) -> [String; 4] {
+    fn cells(&self) -> [String; 5] {
         let verdict = |met| if met { "met" } else { "**missed**" };
         let (target, verdict) = match self.target {
             Target::AtLeast(least) => (format!("≥ {least}×"), verdict(self.value >= least)),
             Target::AtMost(most) => (format!("≤ {most}×"), verdict(self.value <= most)),
             Target::None => (String::new(), ""),
         };
-        [self.name.clone(), format!("{:.2}×", self.value), target, verdict.to_owned()]
+        let range = self.range.map(|[lowest, highest]| format!("{lowest:.2}–{highest:.2}×")).unwrap_or_default();
+        [self.name.clone(), format!("{:.2}×", self.value), range, target, verdict.to_owned()]
     }
 }
 
@@ -166,8 +169,24 @@ impl Sheet {
     /// Does nothing where a figure is missing.
     pub fn compare(&mut self, name: &str, figure: Option<f64>, base: Option<f64>, target: Target) {
         if let Some((figure, base)) = figure.zip(base) {
-            self.ratios.push(Ratio { name: name.to_owned(), value: figure / base, target });
+            self.ratios.push(Ratio { name: name.to_owned(), value: figure / base, target, range: None });
         }
+    }
+
+    /// The run whose first ratio is the median, with the range of each ratio and the failures of all.
+    pub fn middle_of(mut runs: Vec<Self>) -> Self {
+        let first_ratio = |run: &Self| run.ratios.first().map_or(0.0, |ratio| ratio.value);
+        runs.sort_by(|a, b| first_ratio(a).total_cmp(&first_ratio(b)));
+        let mut middle = runs.remove((runs.len() - 1) / 2);
+        for ratio in &mut middle.ratios {
+            for other in runs.iter().flat_map(|run| &run.ratios).filter(|other| other.name == ratio.name) {
+                let [lowest, highest] = ratio.range.unwrap_or([ratio.value; 2]);
+                ratio.range = Some([lowest.min(other.value), highest.max(other.value)]);
+            }
+        }
+        middle.seconds += runs.iter().map(|run| run.seconds).sum::<f64>();
+        middle.failures.extend(runs.into_iter().flat_map(|run| run.failures));
+        middle
     }
 
     fn label(&self) -> String {
@@ -197,7 +216,7 @@ impl fmt::Display for Sheet {
         };
         write_table(formatter, &header, &self.rows.iter().flat_map(with_shares).collect::<Vec<_>>())?;
         let ratios: Vec<_> = self.ratios.iter().map(|ratio| ratio.cells().to_vec()).collect();
-        write_table(formatter, &["", "Ratio", "Target", ""], &ratios)?;
+        write_table(formatter, &["", "Ratio", "Range", "Target", ""], &ratios)?;
         self.failures.iter().try_for_each(|failure| writeln!(formatter, "\n**Failed.** {failure}"))
     }
 }
@@ -212,7 +231,7 @@ impl fmt::Display for Summary<'_> {
             let targets = sheet.ratios.iter().filter(|ratio| !matches!(ratio.target, Target::None));
             targets.map(|ratio| [sheet.label()].into_iter().chain(ratio.cells()).collect())
         });
-        write_table(formatter, &["Scenario", "", "Ratio", "Target", ""], &rows.collect::<Vec<_>>())?;
+        write_table(formatter, &["Scenario", "", "Ratio", "Range", "Target", ""], &rows.collect::<Vec<_>>())?;
         let failed: Vec<_> = self.0.iter().filter(|sheet| !sheet.failures.is_empty()).map(Sheet::label).collect();
         match failed.as_slice() {
             [] => write!(formatter, "\nNo scenario failed."),
@@ -229,6 +248,19 @@ mod tests {
     fn percentiles_come_from_the_sorted_times() {
         let row = Row::timings("", &(0..200).rev().map(Duration::from_millis).collect::<Vec<_>>());
         assert_eq!((row.p50_millis, row.p99_millis), (Some(100.0), Some(198.0)));
+    }
+
+    #[test]
+    fn of_several_runs_the_middle_one_stands_and_no_failure_is_lost() {
+        let run = |rate: f64| {
+            let mut sheet = Sheet::new("name", "Title", Backend::Embedded);
+            sheet.compare("rate", Some(rate), Some(1.0), Target::None);
+            sheet.failures.extend((rate == 3.0).then(|| "it broke".to_owned()));
+            sheet
+        };
+        let middle = Sheet::middle_of([3.0, 1.0, 2.0].map(run).into());
+        assert_eq!((middle.ratios[0].value, middle.ratios[0].range), (2.0, Some([1.0, 3.0])));
+        assert_eq!(middle.failures, ["it broke"]);
     }
 
     #[test]

@@ -32,6 +32,16 @@ pub struct Scenario {
     run: fn(&Site, &mut Sheet) -> Result<()>,
 }
 
+impl Scenario {
+    fn run_once(&self, site: &Site, backend: Backend) -> Sheet {
+        let (mut sheet, started) = (Sheet::new(self.name, self.title, backend), Instant::now());
+        if let Err(error) = (self.run)(site, &mut sheet) {
+            sheet.failures.push(format!("{error:#}"));
+        }
+        Sheet { seconds: started.elapsed().as_secs_f64(), ..sheet }
+    }
+}
+
 const CLUSTER: &[Backend] = &[Backend::Cluster];
 const EMBEDDED: &[Backend] = &[Backend::Embedded];
 const BOTH: &[Backend] = &[Backend::Cluster, Backend::Embedded];
@@ -111,12 +121,7 @@ impl<'a> Bench<'a> {
                     end_to_end::warm_servers(&site);
                 }
                 eprintln!("running {} ({})", scenario.name, backend.name());
-                let (mut sheet, started) = (Sheet::new(scenario.name, scenario.title, backend), Instant::now());
-                if let Err(error) = (scenario.run)(&site, &mut sheet) {
-                    sheet.failures.push(format!("{error:#}"));
-                }
-                sheet.seconds = started.elapsed().as_secs_f64();
-                report(sheet);
+                report(Sheet::middle_of((0..options.runs.get()).map(|_| scenario.run_once(&site, backend)).collect()));
             }
         }
     }
