@@ -72,6 +72,10 @@ impl Stage for SinkStage {
         self.books = books;
         Ok(())
     }
+
+    fn setbacks(&self) -> tokio::sync::watch::Receiver<()> {
+        self.store.setbacks()
+    }
 }
 
 impl Flush<'_> {

@@ -5,6 +5,7 @@
 mod backend;
 mod embedded;
 mod kafka;
+mod recent;
 mod stage;
 mod topic;
 mod worker;

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hookmill_proto::{Record, Unreadable};
+use tokio::sync::watch;
 
 use crate::{Group, Incoming, Run};
 
@@ -28,6 +29,12 @@ pub trait Stage {
     /// Waits for the writes that `handle` left under way.
     fn settle(&mut self) -> impl Future<Output = std::result::Result<(), Outage>> {
         async { Ok(()) }
+    }
+
+    /// Changes when a server goes away that may come back without its last writes. The worker then gives `handle` empty
+    /// batches until one succeeds, and after that the latest records again.
+    fn setbacks(&self) -> watch::Receiver<()> {
+        watch::channel(()).1
     }
 }
 

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::backend::Subscription;
-use crate::{Membership, Outage, Queue, Result, Run, Stage, shift};
+use crate::recent::Recent;
+use crate::{Membership, Outage, Position, Queue, Result, Run, Stage, shift};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
@@ -26,14 +28,16 @@ impl Queue {
         shutdown: CancellationToken,
     ) -> Result<()> {
         let subscription = self.backend.subscribe(S::GROUP, membership).await?;
-        Worker::new(stage, subscription, self.base).run(&shutdown).await
+        Worker::new(stage, subscription, self.clone()).run(&shutdown).await
     }
 }
 
 struct Worker<S> {
     stage: S,
     subscription: Box<dyn Subscription>,
-    base: i64,
+    queue: Queue,
+    setbacks: watch::Receiver<()>,
+    recent: Recent,
     /// Taken and not yet committed: one batch, or two that overlap.
     in_hand: Vec<Run>,
     started: Instant,
@@ -42,11 +46,13 @@ struct Worker<S> {
 }
 
 impl<S: Stage> Worker<S> {
-    fn new(stage: S, subscription: Box<dyn Subscription>, base: i64) -> Self {
+    fn new(stage: S, subscription: Box<dyn Subscription>, queue: Queue) -> Self {
         Self {
+            setbacks: stage.setbacks(),
             stage,
             subscription,
-            base,
+            queue,
+            recent: Recent::default(),
             in_hand: Vec::new(),
             started: Instant::now(),
             handled: metrics::counter!("hookmill_records_handled_total", "stage" => S::NAME),
@@ -55,7 +61,7 @@ impl<S: Stage> Worker<S> {
     }
 
     async fn run(mut self, shutdown: &CancellationToken) -> Result<()> {
-        while let Some(batch) = shutdown.run_until_cancelled(self.subscription.next_batch()).await {
+        while let Some(batch) = shutdown.run_until_cancelled(self.next_batch()).await {
             self.take(batch?);
             if !self.handle_until_done(shutdown).await {
                 break;
@@ -75,20 +81,67 @@ impl<S: Stage> Worker<S> {
         Ok(())
     }
 
+    /// An empty one after a setback, which must not wait for a record to come.
+    async fn next_batch(&mut self) -> Result<Vec<Run>> {
+        tokio::select! {
+            batch = self.subscription.next_batch() => batch,
+            Ok(()) = self.setbacks.changed() => {
+                self.setbacks.mark_changed();
+                Ok(Vec::new())
+            }
+        }
+    }
+
     fn take(&mut self, mut batch: Vec<Run>) {
         self.started = Instant::now();
-        shift(&mut batch, self.base);
+        shift(&mut batch, self.queue.base);
         self.in_hand.append(&mut batch);
     }
 
     /// Commits the first `runs` in hand, and returns how many records they had.
     async fn commit(&mut self, runs: usize) -> usize {
-        let records = self.in_hand[..runs].iter().map(|run| run.records.len()).sum();
-        let next = |run: Run| (run.topic, run.partition, run.last_offset() + 1 - self.base);
-        self.subscription.commit(self.in_hand.drain(..runs).map(next).collect()).await;
+        let done = Vec::from_iter(self.in_hand.drain(..runs));
+        let records = done.iter().map(|run| run.records.len()).sum();
+        self.commit_past(done).await;
         self.handled.increment(records as u64);
         self.batch_seconds.record(self.started.elapsed());
         records
+    }
+
+    async fn commit_past(&mut self, done: Vec<Run>) {
+        self.recent.note(&done, Instant::now());
+        let next = |run: Run| (run.topic, run.partition, run.last_offset() + 1 - self.queue.base);
+        self.subscription.commit(done.into_iter().map(next).collect()).await;
+    }
+
+    /// Handles again the records whose writes a setback may have undone.
+    async fn make_up_for_setbacks(&mut self) -> std::result::Result<(), Outage> {
+        if self.setbacks.borrow_and_update().has_changed() {
+            self.recent.doubt_all();
+        }
+        if !self.recent.has_doubts() {
+            return Ok(());
+        }
+        let mut spans = Vec::new();
+        for &topic in S::GROUP.topics() {
+            let (from, until) = self.recent.doubted(topic, &self.queue.offsets(&[topic], Position::Start).await?);
+            // The offsets move back at once, so that reads are marked stale and a successor would do the same.
+            let doubted = (0..).zip(from.iter().zip(&until)).filter(|(_, (_, until))| **until > 0);
+            let back = doubted.map(|(partition, (from, _))| (topic, partition, from - self.queue.base));
+            self.subscription.commit(back.collect()).await;
+            spans.push((topic, from, until));
+        }
+        self.stage.handle(&[]).await?;
+        tracing::info!(stage = S::NAME, "a server was away, so the latest records are handled again");
+        for (topic, from, until) in spans.into_iter().filter(|(_, from, until)| from != until) {
+            let mut reader = self.queue.read(topic, &from, &until).await?;
+            while let Some(batch) = reader.next_batch().await? {
+                self.stage.handle(&batch).await?;
+                self.stage.settle().await?;
+                self.commit_past(batch).await;
+            }
+        }
+        Ok(())
     }
 
     /// False if it gave up because of `shutdown`.
@@ -116,6 +169,7 @@ impl<S: Stage> Worker<S> {
     }
 
     async fn handle(&mut self, may_overlap: impl Fn() -> bool) -> std::result::Result<(), Outage> {
+        self.make_up_for_setbacks().await?;
         self.stage.handle(&self.in_hand).await?;
         while may_overlap()
             && let Some(batch) = self.subscription.full_batch()
@@ -132,7 +186,7 @@ impl<S: Stage> Worker<S> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Group, Incoming, Outgoing, Pace, Position, Topic};
+    use crate::{Group, Incoming, Outgoing, Pace, Topic};
 
     /// Fails `failures` times, and stops the loop at its next call.
     struct Flaky {
@@ -227,7 +281,9 @@ mod tests {
     #[tokio::test]
     async fn a_batch_is_committed_only_once_settled_and_goes_again_if_the_next_one_fails() {
         let story = Story::default();
-        let worker = Worker::new(Overlapping(story.clone()), Box::new(Backlog(0..4, story.clone())), 0);
+        let folder = tempfile::tempdir().unwrap();
+        let queue = Queue::embedded(folder.path(), 0).unwrap();
+        let worker = Worker::new(Overlapping(story.clone()), Box::new(Backlog(0..4, story.clone())), queue);
         worker.run(&CancellationToken::new()).await.unwrap_err();
         let expected = "handle [0]; handle [1]; commit 1; handle [2]; handle [1, 2]; settle; commit 3; \
                         handle [3]; settle; commit 4";

@@ -9,6 +9,7 @@ use crate::backend::cql::Cql;
 use crate::backend::sqlite::Sqlite;
 use crate::backend::{Backend, Change, PartitionChanges, Row};
 use crate::table::Table;
+use crate::timeline::RecentlyListed;
 use crate::{CqlSettings, Result, Stamp, Store, StoreError};
 
 /// The version of the tables and of what their rows hold.
@@ -68,7 +69,8 @@ impl Connection {
             Ok(Version { schema }) if schema > SCHEMA => return Err(StoreError::NewerSchema(schema)),
             _ => serde_json::from_slice(&value).map_err(|_| StoreError::Corrupt("a layout"))?,
         };
-        Ok(Some(Store { backend: self.0.clone(), layout, listed: Arc::default() }))
+        let listed = Arc::new(RecentlyListed::new(self.0.setbacks()));
+        Ok(Some(Store { backend: self.0.clone(), layout, listed }))
     }
 
     /// Fixes the layout of a new store and opens it. Where two processes race, the first one's stays.

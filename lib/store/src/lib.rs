@@ -68,6 +68,12 @@ impl Store {
     pub fn layout(&self) -> &Layout {
         &self.layout
     }
+
+    /// Changes when a request finds its servers gone. They acknowledge a write before they sync it, so they may come
+    /// back without the last ones.
+    pub fn setbacks(&self) -> tokio::sync::watch::Receiver<()> {
+        self.backend.setbacks()
+    }
 }
 
 fn decode<Message: prost::Message + Default>(what: &'static str, value: bytes::Bytes) -> Result<Message> {

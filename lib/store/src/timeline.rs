@@ -10,6 +10,7 @@ use bytes::Bytes;
 use foldhash::HashSet;
 use hookmill_proto::Millis;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::backend::{KeyRange, Row};
 use crate::part::{Bucket, Part, Series, from_sortable, sortable};
@@ -62,22 +63,26 @@ impl Changes {
 }
 
 /// Spares most batches from writing the same listings again.
-pub struct RecentlyListed(Mutex<(Instant, HashSet<Listing>)>);
+pub struct RecentlyListed(Mutex<Listed>);
 
-impl Default for RecentlyListed {
-    fn default() -> Self {
-        Self(Mutex::new((Instant::now(), HashSet::default())))
-    }
+struct Listed {
+    listings: HashSet<Listing>,
+    since: Instant,
+    setbacks: watch::Receiver<()>,
 }
 
 impl RecentlyListed {
+    pub fn new(setbacks: watch::Receiver<()>) -> Self {
+        Self(Mutex::new(Listed { listings: HashSet::default(), since: Instant::now(), setbacks }))
+    }
+
     /// Turns the listings that `changes` needs into rows, and returns those to `note` once they are stored.
     pub fn add_missing(&self, changes: &mut Changes) -> Vec<Listing> {
         let mut recent = self.0.lock();
-        if recent.0.elapsed() > RELIST_AFTER {
-            *recent = (Instant::now(), HashSet::default());
+        if recent.setbacks.borrow_and_update().has_changed() || recent.since.elapsed() > RELIST_AFTER {
+            (recent.listings, recent.since) = (HashSet::default(), Instant::now());
         }
-        let missing: Vec<_> = changes.listings.drain().filter(|listing| !recent.1.contains(listing)).collect();
+        let missing: Vec<_> = changes.listings.drain().filter(|listing| !recent.listings.contains(listing)).collect();
         drop(recent);
         let stamp = Stamp::now();
         for listing in &missing {
@@ -88,11 +93,11 @@ impl RecentlyListed {
     }
 
     pub fn note(&self, listings: Vec<Listing>) {
-        self.0.lock().1.extend(listings);
+        self.0.lock().listings.extend(listings);
     }
 
     pub fn forget(&self) {
-        self.0.lock().1.clear();
+        self.0.lock().listings.clear();
     }
 }
 

@@ -88,9 +88,8 @@ class Cluster:
         with self.frozen("cassandra"):
             shutil.copytree(self.folder / "cassandra/data", self.folder / "cassandra/copy")
 
-    def restart_store_from_copy(self) -> None:
-        """As after a power cut: acknowledged writes that came after the copy are gone."""
+    def lose_store_since_copy(self) -> None:
+        """Kills it. As after a power cut, acknowledged writes that came after the copy are gone."""
         self.kill("cassandra")
         shutil.rmtree(self.folder / "cassandra/data")
         (self.folder / "cassandra/copy").rename(self.folder / "cassandra/data")
-        self.start("cassandra")

@@ -17,6 +17,7 @@ ALL: list[Scenario] = [
     brokers.spool,
     brokers.frozen_broker,
     store.store_away,
+    store.store_crashes,
     store.store_loses_writes,
     workers.kill_every_stage,
     workers.rolling_restart,

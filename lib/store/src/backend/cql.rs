@@ -15,6 +15,7 @@ use scylla::client::execution_profile::ExecutionProfile;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla::cluster::ClusterState;
+use scylla::errors::{DbError, ExecutionError, RequestAttemptError};
 use scylla::response::PagingState;
 use scylla::routing::partitioner::{Murmur3Partitioner, Partitioner};
 use scylla::serialize::SerializationError;
@@ -22,7 +23,7 @@ use scylla::serialize::row::{RowSerializationContext, SerializeRow};
 use scylla::serialize::writers::RowWriter;
 use scylla::statement::batch::{Batch, BatchType};
 use scylla::statement::prepared::PreparedStatement;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 
 use super::{Backend, Change, KeyRange, PartitionChanges, Row, cql_batches};
 use crate::table::Table;
@@ -64,6 +65,7 @@ pub struct Cql {
     datacenter: Option<String>,
     /// Prepared on first use, so that a command pays only for what it runs.
     statements: [[OnceCell<PreparedStatement>; QUERIES]; Table::ALL.len()],
+    setbacks: watch::Sender<()>,
 }
 
 fn unavailable(error: impl Display) -> StoreError {
@@ -96,7 +98,22 @@ impl Cql {
             keyspace: settings.keyspace,
             datacenter: settings.datacenter,
             statements: Default::default(),
+            setbacks: watch::Sender::new(()),
         })
+    }
+
+    /// A timeout is no setback: a slow server has lost nothing, and must not be given more to do.
+    fn failed(&self, error: ExecutionError) -> StoreError {
+        use RequestAttemptError::{BrokenConnectionError, DbError as Refused};
+        if matches!(
+            error,
+            ExecutionError::EmptyPlan
+                | ExecutionError::ConnectionPoolError(_)
+                | ExecutionError::LastAttemptError(BrokenConnectionError(_) | Refused(DbError::Unavailable { .. }, _))
+        ) {
+            self.setbacks.send_replace(());
+        }
+        unavailable(error)
     }
 
     async fn statement(&self, table: Table, query: Query) -> Result<&PreparedStatement> {
@@ -126,8 +143,11 @@ impl Cql {
         let statement = self.statement(table, query).await?;
         let (mut rows, mut paging) = (Vec::new(), PagingState::start());
         loop {
-            let (page, next) =
-                self.session.execute_single_page(statement, &values, paging).await.map_err(unavailable)?;
+            let (page, next) = self
+                .session
+                .execute_single_page(statement, &values, paging)
+                .await
+                .map_err(|error| self.failed(error))?;
             let page = page.into_rows_result().map_err(unavailable)?;
             if table.holds_text() {
                 for row in page.rows::<(String, Bytes, String, i64)>().map_err(unavailable)? {
@@ -160,7 +180,7 @@ impl Cql {
             batch.append_statement(self.statement(partition.table, query).await?.clone());
             values.push(Bound(&partition.part, change));
         }
-        self.session.batch(&batch, values).await.map(drop).map_err(unavailable)
+        self.session.batch(&batch, values).await.map(drop).map_err(|error| self.failed(error))
     }
 
     /// The first replica of a partition, and its shard there.
@@ -231,6 +251,10 @@ impl Backend for Cql {
         let query = "SELECT table_name FROM system_schema.tables WHERE keyspace_name = ?";
         let found = self.session.query_unpaged(query, (&self.keyspace,)).await.map_err(unavailable)?;
         Ok(found.into_rows_result().map_err(unavailable)?.rows_num() >= Table::ALL.len())
+    }
+
+    fn setbacks(&self) -> watch::Receiver<()> {
+        self.setbacks.subscribe()
     }
 
     async fn write(&self, mut partitions: Vec<PartitionChanges>) -> Result<()> {

@@ -6,6 +6,7 @@ pub mod sqlite;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use tokio::sync::watch;
 
 use crate::table::Table;
 use crate::{Result, Stamp};
@@ -85,6 +86,11 @@ pub trait Backend: Send + Sync {
     async fn create_tables(&self, replication: Option<u16>) -> Result<()>;
 
     async fn has_tables(&self) -> Result<bool>;
+
+    /// See `Store::setbacks`. A back end that syncs each write has none.
+    fn setbacks(&self) -> watch::Receiver<()> {
+        watch::channel(()).1
+    }
 
     /// On success all of it is stored. Otherwise any part may be, within the order of `Table::phase`.
     async fn write(&self, partitions: Vec<PartitionChanges>) -> Result<()>;
