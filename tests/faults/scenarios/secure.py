@@ -1,5 +1,6 @@
 """A cluster with TLS, passwords and access control."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rig import cql
@@ -8,6 +9,7 @@ from rig.pipeline import WORKER_STAGES, Pipeline
 from rig.scenario import Result, Rig
 
 STORE_PASSWORD, WRONG_PASSWORD = "password-of-the-limited-role", "not-the-password"
+REFUSALS = 4
 
 
 def with_file(pipeline: Pipeline, name: str, text: str) -> str:
@@ -39,10 +41,14 @@ def limited_user(rig: Rig) -> dict[str, str]:
 
 
 def expect_refused(pipeline: Pipeline, flag: str, text: str, cause: str) -> None:
-    done = pipeline.attempt("migrate", "--check", flag, with_file(pipeline, "wrong", text))
-    said = done.stdout + done.stderr
-    expect(done.returncode != 0 and cause in said.lower(), f"a wrong {flag} to be refused for '{cause}', not:\n{said}")
-    expect(WRONG_PASSWORD not in said, "no password in the refusal")
+    """Several at once, since which of a command's requests fails first is a matter of timing."""
+    words = ("migrate", "--check", flag, with_file(pipeline, "wrong", text))
+    with ThreadPoolExecutor(REFUSALS) as pool:
+        for done in pool.map(lambda _: pipeline.attempt(*words), range(REFUSALS)):
+            said = done.stdout + done.stderr
+            is_explained = done.returncode != 0 and cause in said.lower()
+            expect(is_explained, f"a wrong {flag} to be refused for '{cause}', not:\n{said}")
+            expect(WRONG_PASSWORD not in said, "no password in the refusal")
 
 
 def secure_cluster(rig: Rig) -> Result:

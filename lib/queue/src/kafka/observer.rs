@@ -1,6 +1,7 @@
 //! Asking the brokers about topics and groups, without joining one.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -14,14 +15,21 @@ use crate::{Group, QueueError, Result};
 
 /// Keeps the latest reason why a broker could not be reached. A failed request says only that it timed out.
 #[derive(Default)]
-pub struct LastFailure(Mutex<Option<String>>);
+pub struct LastFailure {
+    reason: Mutex<Option<String>>,
+    /// A poll that ends on a log line returns nothing, just as if no report were left.
+    has_logged: AtomicBool,
+    polling: Mutex<()>,
+}
 
 impl ClientContext for LastFailure {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
+    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {
+        self.has_logged.store(true, Ordering::Relaxed);
+    }
 
     fn error(&self, error: KafkaError, reason: &str) {
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *self.0.lock() = Some(reason.to_owned());
+            *self.reason.lock() = Some(reason.to_owned());
         }
     }
 }
@@ -29,6 +37,17 @@ impl ClientContext for LastFailure {
 impl ConsumerContext for LastFailure {}
 
 type Client = Arc<BaseConsumer<LastFailure>>;
+
+/// Reports reach the context only through a poll, and would otherwise pile up. The reason stays until a request
+/// succeeds, since those that fail together all need it.
+fn last_failure(client: &Client, has_succeeded: bool) -> Option<String> {
+    let LastFailure { reason, has_logged, polling } = &**client.context();
+    let _turn = polling.lock();
+    while client.poll(Duration::ZERO).is_some() || has_logged.swap(false, Ordering::Relaxed) {}
+    let mut reason = reason.lock();
+    reason.take_if(|_| has_succeeded);
+    reason.clone()
+}
 
 /// It connects on first use, and afresh after a failure.
 pub struct Observer {
@@ -56,9 +75,7 @@ impl Observer {
                 std::thread::sleep(Duration::from_millis(50));
                 answer = ask(&client);
             }
-            // Reports reach the context only through a poll, and would otherwise pile up.
-            while client.poll(if answer.is_ok() { Duration::ZERO } else { Duration::from_millis(10) }).is_some() {}
-            let failure = client.context().0.lock().take();
+            let failure = last_failure(&client, answer.is_ok());
             if answer.is_err() {
                 // An idle client that saw a partition without a leader goes on believing that for minutes.
                 if current.lock().take_if(|current| Arc::ptr_eq(current, &client)).is_some() {
