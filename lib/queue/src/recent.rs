@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use crate::topic::Partition;
 use crate::{Run, Topic};
 
 /// ScyllaDB and Cassandra sync every 10 s by default, and stop acknowledging when that falls well behind.
 const UNSYNCED_FOR: Duration = Duration::from_secs(20);
-
-type Partition = (Topic, u16);
 
 #[derive(Default)]
 pub struct Recent {

@@ -8,6 +8,8 @@ pub enum Topic {
     DeadLetters,
 }
 
+pub type Partition = (Topic, u16);
+
 impl Topic {
     pub const ALL: [Self; 4] = [Self::Deliveries, Self::Events, Self::Outcomes, Self::DeadLetters];
 

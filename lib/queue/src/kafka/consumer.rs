@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 
 use super::{KafkaSettings, Logged, REQUEST_TIMEOUT, blocking, list_offsets, offsets_in};
 use crate::backend::{Subscription, is_full};
+use crate::topic::Partition;
 use crate::{Group, Incoming, Membership, QueueError, Result, Run, Topic};
 
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
@@ -23,8 +24,6 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 const PAUSE_AFTER: Duration = Duration::from_secs(2);
 const COMMIT_RETRY_INTERVAL: Duration = Duration::from_millis(200);
 const ARENA_BYTES: usize = 256 * 1024;
-
-type Partition = (Topic, u16);
 
 #[derive(Default)]
 struct Assigned {

@@ -76,11 +76,9 @@ impl Observer {
                 answer = ask(&client);
             }
             let failure = last_failure(&client, answer.is_ok());
-            if answer.is_err() {
-                // An idle client that saw a partition without a leader goes on believing that for minutes.
-                if current.lock().take_if(|current| Arc::ptr_eq(current, &client)).is_some() {
-                    close_later(client);
-                }
+            // An idle client that saw a partition without a leader goes on believing that for minutes.
+            if answer.is_err() && current.lock().take_if(|current| Arc::ptr_eq(current, &client)).is_some() {
+                close_later(client);
             }
             answer.map_err(|error| {
                 failure.map_or_else(
