@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 use hookmill_catalog::{Catalog, Snapshot};
 use hookmill_connectors::{Conversion, Converter, CpuBudget, IdFormat, builtin};
 use hookmill_proto::{Delivery, Purpose, quote};
-use hookmill_queue::{Checkpoint, Group, Outage, Partition, Queue, Run, Stage, Waiting, readable};
+use hookmill_queue::{Checkpoint, Group, Membership, Outage, Partition, Queue, Run, Stage, Waiting, readable};
+use tokio_util::sync::CancellationToken;
 
 use crate::discards::Discards;
 use crate::outbox::{Outbox, Publishing};
@@ -22,6 +23,16 @@ use crate::slow_filters::SlowFilters;
 
 /// Bounds what is held of converted events before they are published.
 const DELIVERIES_PER_STEP: usize = 256;
+
+/// Runs a converter on the calling thread until `shutdown`.
+pub fn run(
+    queue: &Queue,
+    catalog: Catalog,
+    membership: Arc<Membership>,
+    shutdown: CancellationToken,
+) -> hookmill_queue::Result<()> {
+    queue.run_blocking(ConverterStage::new(queue.clone(), catalog), membership, shutdown)
+}
 
 pub struct ConverterStage {
     queue: Queue,

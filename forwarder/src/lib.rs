@@ -40,7 +40,13 @@ async fn forward(ops: Ops, destination: Arc<Destination>, scope: Scope, stop: Ca
 }
 
 /// Forwards for its share of the destinations, until `shutdown`.
-pub async fn run(ops: Ops, shutdown: CancellationToken) {
+///
+/// Boxed so that it is compiled here, and not with the binary, which is optimised for size.
+pub fn run(ops: Ops, shutdown: CancellationToken) -> futures::future::BoxFuture<'static, ()> {
+    Box::pin(supervise(ops, shutdown))
+}
+
+async fn supervise(ops: Ops, shutdown: CancellationToken) {
     let (mut members, mut running) =
         (Members::new(ops.store().clone(), ops.queue().is_embedded()), HashMap::<u64, Running>::default());
     while shutdown.run_until_cancelled(members.keep_up()).await.is_some() {

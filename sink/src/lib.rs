@@ -9,12 +9,14 @@ mod rewind;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hookmill_catalog::Catalog;
-use hookmill_queue::{Checkpoint, Group, Outage, Partition, Queue, Run, Stage};
+use hookmill_queue::{Checkpoint, Group, Membership, Outage, Partition, Queue, Run, Stage};
 use hookmill_store::{Store, Writer};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 pub use crate::janitor::{Janitor, TopicRetention};
 use crate::recovery::Recovery;
@@ -23,6 +25,17 @@ pub use crate::rewind::rewind;
 
 /// How often the store is asked whether it is still there, while some of its writes may not be on disk.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Runs a sink on the calling thread until `shutdown`.
+pub fn run(
+    store: Store,
+    queue: &Queue,
+    catalog: Catalog,
+    membership: Arc<Membership>,
+    shutdown: CancellationToken,
+) -> hookmill_queue::Result<()> {
+    queue.run_blocking(SinkStage::new(store, queue.clone(), catalog), membership, shutdown)
+}
 
 pub struct SinkStage {
     store: Store,

@@ -10,6 +10,7 @@ use bytesize::ByteSize;
 use futures::TryStreamExt;
 use hookmill_admin::Download;
 use hookmill_admin::backup::{BackUp, Restore};
+use hookmill_ops::counted;
 use serde_json::json;
 
 use super::Context;
@@ -65,5 +66,6 @@ pub async fn restore(context: &Context, path: &Path) -> anyhow::Result<()> {
     bar.set_message("restored");
     let restored = context.call(Restore { files }).await?;
     bar.finish_and_clear();
-    Ok(context.out.result(format!("Restored {} apps, with {} events.", restored.apps, restored.events), &restored)?)
+    let (apps, events) = (counted(restored.apps as u64, "app"), counted(restored.events, "event"));
+    Ok(context.out.result(format!("Restored {apps}, with {events}."), &restored)?)
 }

@@ -9,6 +9,7 @@ use hookmill_admin::deliveries::{DownloadDelivery, ListDeliveries, PreviewDelive
 use hookmill_admin::jobs::{Admit, Erase, Erased, Progress, Reconvert};
 use hookmill_admin::refused::{DownloadRefused, ListRefused, ShowRefused};
 use hookmill_model::Receipt;
+use hookmill_ops::counted;
 use serde_json::json;
 
 use super::Context;
@@ -133,10 +134,13 @@ async fn summarize(
     if *skipped > 0 {
         note(format_args!("{skipped} more were left as they are, since their body or their connector is gone."));
     }
-    Ok(context.out.result(
-format!("{changed} of {deliveries} deliveries {verb}: {dead} to a dead letter, {ignored} to nothing."),
-&json!({ "deliveries": deliveries, "changed": changed, "unchanged": unchanged, "dead": dead, "ignored": ignored, "skipped": skipped }),
-)?)
+    let all = counted(*deliveries, "delivery");
+    let sentence = format!("{changed} of {all} {verb}: {dead} to a dead letter, {ignored} to nothing.");
+    let totals = json!({
+        "deliveries": deliveries, "changed": changed, "unchanged": unchanged,
+        "dead": dead, "ignored": ignored, "skipped": skipped,
+    });
+    Ok(context.out.result(sentence, &totals)?)
 }
 
 #[derive(Subcommand)]
@@ -191,11 +195,8 @@ pub async fn erase(context: &Context, mut request: Erase, from: Option<PathBuf>)
     let listed = from.as_deref().map(read_text).transpose()?.unwrap_or_default();
     request.entity_ids.extend(listed.split(['\n', '\r']).map(str::trim).filter(|id| !id.is_empty()).map(String::from));
     let Progress::Erase(done) = run_job(context, request).await? else { bail!(OTHER_JOB) };
-    let Erased { events, dead_letters, refused, gone_by } = done;
-    context.out.result(
-        format!("Erased {events} events, {dead_letters} dead letters and {refused} refused deliveries."),
-        &done,
-    )?;
+    let gone_by = done.gone_by;
+    context.out.result(format!("Erased {}.", done.in_words()), &done)?;
     if let Some(time) = gone_by {
         context
             .out

@@ -11,6 +11,7 @@ use hookmill_admin::letters::{
 };
 use hookmill_admin::{LetterSelection, Span};
 use hookmill_model::LetterId;
+use hookmill_ops::counted;
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -186,7 +187,8 @@ async fn preview(context: &Context, request: PreviewLetters) -> anyhow::Result<(
     print_findings(context.out, &preview.samples, &preview.causes)?;
     let Preview { recovered, ignored, still_dead, events, .. } = preview;
     let sentence = format!(
-        "\n{recovered} would recover, as {events} events; {}{still_dead} would stay dead. Nothing was written.",
+        "\n{recovered} would recover, as {}; {}{still_dead} would stay dead. Nothing was written.",
+        counted(events, "event"),
         if_any(ignored, "would be ignored; ")
     );
     Ok(context.out.result(

@@ -7,6 +7,7 @@ use hookmill_admin::Download;
 use hookmill_admin::apps::ListChannels;
 use hookmill_admin::events::{BadLine, Export, Import, Imported};
 use hookmill_admin::feed::ReadFeed;
+use hookmill_ops::counted;
 use serde_json::json;
 
 use super::Context;
@@ -22,7 +23,9 @@ pub async fn import(context: &Context, request: Import, path: &Path) -> anyhow::
     let Imported { imported, bad, bad_lines } = context.call(Import { files, ..request }).await?;
     bar.finish_and_clear();
     bad_lines.iter().for_each(|BadLine { file, line, problem }| note(format_args!("{file}:{line}: {problem}")));
-    context.out.result(format!("Imported {imported} events."), &json!({ "imported": imported, "bad": bad }))?;
+    context
+        .out
+        .result(format!("Imported {}.", counted(imported, "event")), &json!({ "imported": imported, "bad": bad }))?;
     ensure!(bad == 0, "bad lines left out: {bad}; mend them and import again, which doubles nothing");
     Ok(())
 }

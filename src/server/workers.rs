@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hookmill_converter::ConverterStage;
 use hookmill_queue::{Group, Membership};
-use hookmill_sink::{Janitor, SinkStage, TopicRetention};
-use tokio::runtime::Handle;
+use hookmill_sink::{Janitor, TopicRetention};
+
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -40,19 +39,10 @@ impl Workers {
                     Janitor { store: store.clone(), queue: queue.clone(), catalog: catalog.clone(), clock, retention };
                 tokio::spawn(janitor.run(membership.clone(), finish.clone()));
             }
-            // A thread of its own, since a batch is long work that would hold up the gateway's requests.
             tasks.spawn_blocking(move || {
                 Ok(match group {
-                    Group::Converter => Handle::current().block_on(queue.run(
-                        ConverterStage::new(queue.clone(), catalog),
-                        membership,
-                        finish,
-                    )),
-                    Group::Sink => Handle::current().block_on(queue.run(
-                        SinkStage::new(store, queue.clone(), catalog),
-                        membership,
-                        finish,
-                    )),
+                    Group::Converter => hookmill_converter::run(&queue, catalog, membership, finish),
+                    Group::Sink => hookmill_sink::run(store, &queue, catalog, membership, finish),
                 }?)
             });
         }

@@ -80,7 +80,7 @@ pub fn number(count: u64) -> String {
 }
 
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+    format!("{} {}", number(count), hookmill_admin::noun_for(count, noun))
 }
 
 /// With tenths, if it is small.

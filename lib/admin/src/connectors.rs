@@ -144,12 +144,6 @@ pub struct FilterSource {
     pub versions: Vec<Time>,
 }
 
-fn installed<'a>(snapshot: &'a Snapshot, name: &str, app: Option<AppId>) -> hookmill_catalog::Result<&'a Filter> {
-    let whose = if app.is_some() { " for this app alone" } else { "" };
-    let filter = snapshot.filter(name, app).filter(|filter| filter.in_use().is_some());
-    filter.ok_or_else(|| CatalogError::NotFound(format!("no filter is installed under {}{whose}", quote(name))))
-}
-
 fn numbered(filter: &Filter, number: u32) -> hookmill_catalog::Result<&hookmill_catalog::FilterVersion> {
     filter
         .version(number)
@@ -159,7 +153,7 @@ fn numbered(filter: &Filter, number: u32) -> hookmill_catalog::Result<&hookmill_
 impl ShowConnector {
     /// This needs no back end.
     pub fn in_catalog(self, snapshot: &Snapshot, app: Option<AppId>) -> Result<FilterSource> {
-        let filter = match (installed(snapshot, &self.name, app), snapshot.builtin_in_use(&self.name, app)) {
+        let filter = match (snapshot.installed_filter(&self.name, app), snapshot.builtin_in_use(&self.name, app)) {
             (Err(_), _) if let Some(shared) = shared_version(snapshot, &self.name, app) => {
                 return Err(ErrorKind::NotFound.because(format!(
                     "the app has no filter of its own under that name, and uses the shared version {shared}"
@@ -287,7 +281,7 @@ impl UseCase for RollBackConnector {
             let before = edit.before();
             let version = match self.to {
                 Some(number) => {
-                    Some(edit.put_filter(name, id, &numbered(installed(&before, name, id)?, number)?.source)?)
+                    Some(edit.put_filter(name, id, &numbered(before.installed_filter(name, id)?, number)?.source)?)
                 }
                 None => edit.roll_back_filter(name, id)?,
             };
@@ -305,7 +299,7 @@ impl UseCase for RollBackConnector {
 
 /// Whether no other connector would answer under that name once this filter is removed.
 fn is_last_connector(snapshot: &Snapshot, name: &str, app: Option<AppId>) -> bool {
-    installed(snapshot, name, app).is_ok()
+    snapshot.installed_filter(name, app).is_ok()
         && builtin(name).is_none()
         && (app.is_none() || !snapshot.has_connector(name, None))
 }

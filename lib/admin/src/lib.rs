@@ -35,7 +35,7 @@ use std::sync::Arc;
 
 pub use hookmill_catalog::{Principal, Role};
 use hookmill_http::Budget;
-pub use hookmill_ops::{InputFile, InputFiles};
+pub use hookmill_ops::{InputFile, InputFiles, noun_for};
 use hookmill_ops::{Monitor, Ops};
 
 pub use crate::auth::SESSION_SECONDS;

@@ -13,7 +13,7 @@ use crate::{Caller, Result, Route, Time, UseCase};
 
 /// The time between two of a server's samples.
 pub const SAMPLE_INTERVAL: Duration = Monitor::INTERVAL;
-/// Rates need two samples.
+/// How long a stage that is behind is watched, to see how fast it drains.
 const RATE_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -103,12 +103,15 @@ impl UseCase for ShowStatus {
 
     async fn run(self, caller: &Caller) -> Result<Status> {
         let monitor = Monitor::new(caller.ops.clone());
-        monitor.sample().await?;
-        let later = async {
+        let sampled = async {
+            let first = monitor.sample().await?;
+            if !first.stages.iter().any(|stage| stage.workers > 0 && stage.is_behind()) {
+                return Ok(first);
+            }
             tokio::time::sleep(RATE_INTERVAL).await;
             monitor.sample().await
         };
-        let (status, health, archive) = tokio::try_join!(later, caller.ops.health(), caller.ops.archive_size())?;
+        let (status, health, archive) = tokio::try_join!(sampled, caller.ops.health(), caller.ops.archive_size())?;
         let mut sample = Sample::of(caller, status);
         let (destinations, forwarders) =
             (caller.call(ListDestinations::default()).await?, caller.ops.forwarders().await?);

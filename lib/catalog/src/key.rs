@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use hookmill_connectors::Options;
 use hookmill_model::{AppId, Millis};
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
 use crate::Keyring;
@@ -44,7 +45,7 @@ impl std::str::FromStr for AccessKey {
 pub struct Secret {
     /// Never written. Format 1 stored it in place of `encrypted`.
     #[serde(default, skip_serializing)]
-    text: Option<String>,
+    text: Option<SecretString>,
     #[serde(default)]
     encrypted: String,
     /// Whether `encrypted` was made with the keyring's first key.
@@ -56,17 +57,17 @@ pub struct Secret {
 
 impl Secret {
     pub fn new(text: String) -> Self {
-        Self { text: Some(text), encrypted: String::new(), is_current: false, until: None }
+        Self { text: Some(text.into()), encrypted: String::new(), is_current: false, until: None }
     }
 
     /// None if this process lacks the key that encrypted it.
     pub fn reveal(&self) -> Option<&str> {
-        self.text.as_deref()
+        self.text.as_ref().map(ExposeSecret::expose_secret)
     }
 
     pub(crate) fn decrypt(&mut self, keyring: &Keyring) {
         if let Some((text, is_current)) = keyring.decrypt(&self.encrypted) {
-            (self.text, self.is_current) = (Some(text), is_current);
+            (self.text, self.is_current) = (Some(text.into()), is_current);
         }
     }
 
@@ -75,7 +76,7 @@ impl Secret {
     }
 
     pub(crate) fn encrypt(&mut self, keyring: &Keyring) -> Result<(), String> {
-        if let Some(text) = self.text.as_ref().filter(|_| !self.is_current) {
+        if let Some(text) = self.reveal().filter(|_| !self.is_current) {
             (self.encrypted, self.is_current) = (keyring.encrypt(text)?, true);
         }
         Ok(())

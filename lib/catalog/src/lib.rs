@@ -5,6 +5,7 @@
 //! log is away and makes a backup of the store whole.
 
 mod app;
+mod coalescer;
 mod destination;
 mod edit;
 mod erasure;
@@ -14,7 +15,6 @@ mod keyring;
 mod log;
 mod namespace;
 mod redaction;
-mod single_flight;
 mod snapshot;
 mod token;
 mod upgrade;
@@ -32,6 +32,7 @@ use hookmill_store::{Store, StoreError};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::app::App;
+pub use crate::coalescer::Coalescer;
 pub use crate::destination::Destination;
 pub use crate::edit::Edit;
 pub use crate::erasure::Erasure;
@@ -39,7 +40,6 @@ pub use crate::filter::{Filter, FilterVersion};
 pub use crate::key::{AccessKey, Key, KeySpec, Rights, Secret};
 pub use crate::keyring::Keyring;
 pub use crate::namespace::{Namespace, Rewind};
-pub use crate::single_flight::SingleFlight;
 pub use crate::snapshot::Snapshot;
 pub use crate::token::{Principal, Role, Session, Token, hash_credential};
 
@@ -83,15 +83,15 @@ struct Inner {
     keyring: Keyring,
     clock: Clock,
     snapshot: ArcSwap<Snapshot>,
-    refreshes: SingleFlight<Result<()>>,
-    misses: SingleFlight<Result<()>>,
+    refreshes: Coalescer<(), (), CatalogError>,
+    misses: Coalescer<(), (), CatalogError>,
     last_miss: parking_lot::Mutex<Option<Instant>>,
 }
 
 impl Catalog {
     /// Reads the log or, while that is away, the store's mirror.
     pub async fn open(log: Queue, store: Store, keyring: Keyring, clock: Clock) -> Result<Self> {
-        let (snapshot, refreshes, misses, last_miss) = Default::default();
+        let ((snapshot, last_miss), refreshes, misses) = (Default::default(), Coalescer::new(1), Coalescer::new(1));
         let catalog = Self(Arc::new(Inner { log, store, keyring, clock, snapshot, refreshes, misses, last_miss }));
         match catalog.refresh().await {
             Err(CatalogError::Queue(outage @ QueueError::Unavailable(_))) => {
@@ -109,18 +109,18 @@ impl Catalog {
 
     /// A snapshot with every edit that ended before this call. It costs one small request unless something has changed.
     pub async fn refresh(&self) -> Result<Arc<Snapshot>> {
-        let refresh = async {
+        let refresh = || async {
             if let Some(newer) = self.read_newer(&self.snapshot()).await? {
                 self.0.snapshot.store(newer.into());
             }
             Ok(())
         };
-        self.0.refreshes.join(Box::pin(refresh)).await.map(|()| self.snapshot())
+        self.0.refreshes.share(refresh).await.map(|()| self.snapshot())
     }
 
     /// `refresh`, for a request that names something which the snapshot lacks: limited in rate and in time.
     pub async fn refresh_after_miss(&self) -> Result<Arc<Snapshot>> {
-        let refresh = async {
+        let refresh = || async {
             let since = self.0.last_miss.lock().map_or(MISS_INTERVAL, |last| last.elapsed());
             if since < MISS_INTERVAL {
                 tokio::time::sleep(MISS_INTERVAL - since).await;
@@ -129,7 +129,7 @@ impl Catalog {
             let refreshed = tokio::time::timeout(MISS_TIMEOUT, self.refresh()).await;
             refreshed.map_err(|_| QueueError::Unavailable("it did not answer in time".into()))?.map(drop)
         };
-        self.0.misses.join(refresh).await.map(|()| self.snapshot())
+        self.0.misses.share(refresh).await.map(|()| self.snapshot())
     }
 
     /// `refresh`, after which every deletion of data has its cut in `queue`.

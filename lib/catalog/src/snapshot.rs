@@ -256,6 +256,15 @@ impl Snapshot {
         self.keys.get(&key::hash(access_key))
     }
 
+    /// The filter of that name, if a version of it is in use.
+    pub fn installed_filter(&self, name: &str, app: Option<AppId>) -> Result<&Filter> {
+        let whose = if app.is_some() { " for this app alone" } else { "" };
+        match self.filter(name, app).filter(|filter| filter.in_use().is_some()) {
+            Some(filter) => Ok(filter),
+            None => not_found(format!("no filter is installed under {}{whose}", quote(name))),
+        }
+    }
+
     /// By app, oldest first.
     pub fn keys(&self) -> Vec<&Arc<Key>> {
         let mut keys: Vec<_> = self.keys.values().collect();

@@ -44,12 +44,18 @@ pub fn redact(delivery: &Delivery, item_count: u32, unwanted: &[u32], is_erased:
     let input = Input::of(&delivery).ok();
     let is_form = input.as_ref().is_some_and(Input::is_form);
     let fields = input.as_ref().filter(|_| is_form).and_then(|input| input.json_or_form().ok());
+    let has_fields = fields.is_some();
     let text = fields.unwrap_or_else(|| decoded(input.as_ref(), &delivery.body));
     let is_in_query = form_urlencoded::parse(delivery.query.as_bytes()).any(|(_, value)| is_erased(&value));
     if is_in_query || Headers(&delivery.headers).iter().any(|(_, value)| str::from_utf8(value).is_ok_and(is_erased)) {
         return Redacted::Everything;
     }
-    if input.and_then(|input| input.converted_to_json()).is_some_and(|json| holds(&json, is_erased)) {
+    // For a form, `text` is that JSON already.
+    if input
+        .filter(|_| !has_fields)
+        .and_then(|input| input.converted_to_json())
+        .is_some_and(|json| holds(&json, is_erased))
+    {
         return Redacted::Everything;
     }
     if unwanted.is_empty() && !holds(&text, is_erased) {

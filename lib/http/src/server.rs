@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use axum::Router;
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use http::header::CONNECTION;
 use http::{HeaderValue, Request, Uri};
 use hyper::body::Incoming;
@@ -38,7 +39,19 @@ const NOTICE: Duration = Duration::from_millis(500);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(12);
 
 /// Serves until `shutdown`, and then until the requests in hand are answered.
-pub async fn serve(
+///
+/// Boxed so that it is compiled here. An `async fn` is compiled with its caller, and the binary is optimised for size.
+pub fn serve(
+    listener: TcpListener,
+    port: Arc<PublicPort>,
+    router: Router,
+    max_connections: usize,
+    shutdown: CancellationToken,
+) -> BoxFuture<'static, ()> {
+    Box::pin(accept_until_shutdown(listener, port, router, max_connections, shutdown))
+}
+
+async fn accept_until_shutdown(
     listener: TcpListener,
     port: Arc<PublicPort>,
     router: Router,

@@ -8,6 +8,7 @@ use hookmill_proto::{EventKind, Millis};
 use prost::{Message, Oneof};
 use rangemap::RangeInclusiveSet;
 
+use crate::histogram::Histogram;
 use crate::{Group, Scope};
 
 /// Each restart leaves a gap in a tally's offsets, which a rewind can still fill. Older gaps are closed.
@@ -81,6 +82,9 @@ pub struct Tally {
     pub first_seen: Millis,
     #[prost(int64, tag = "7")]
     pub last_seen: Millis,
+    /// Only of letters, and not in a tally that format 1 or a restore wrote.
+    #[prost(message, optional, tag = "8")]
+    histogram: Option<Histogram>,
 }
 
 impl Tally {
@@ -96,9 +100,19 @@ impl Tally {
 
     pub fn add(&mut self, other: &Self) {
         if other.count > 0 {
+            self.histogram = None;
             self.first_seen = if self.count == 0 { other.first_seen } else { self.first_seen.min(other.first_seen) };
             (self.count, self.last_seen) = (self.count + other.count, self.last_seen.max(other.last_seen));
         }
+    }
+
+    /// Every open letter of this tally was received within one of these.
+    pub fn open_times(&self) -> Vec<std::ops::RangeInclusive<Millis>> {
+        self.histogram.clone().unwrap_or_else(|| self.one_bin()).open_times().collect()
+    }
+
+    fn one_bin(&self) -> Histogram {
+        Histogram::of_one_bin(self.first_seen..=self.last_seen, self.count)
     }
 
     /// The offset after the last that it has taken in.
@@ -189,10 +203,14 @@ impl Counter {
     /// `tally` is as stored, or the default if there is none.
     pub fn apply(&self, update: TallyUpdate, tally: &mut Tally) {
         let mut taken: Offsets = tally.offsets.as_chunks().0.iter().map(|[first, last]| *first..=*last).collect();
+        if matches!(update.subject, Subject::Letters(_)) && tally.histogram.is_none() {
+            tally.histogram = Some(tally.one_bin());
+        }
         for Increment { offset, received_at, by } in update.increments {
-            if taken.contains(&offset) {
+            if taken.contains(&offset) || by == 0 {
                 continue;
             }
+            tally.histogram.iter_mut().for_each(|histogram| histogram.add(received_at, by));
             if by > 0 && tally.count == 0 {
                 (tally.first_seen, tally.last_seen) = (received_at, received_at);
             } else if by > 0 {

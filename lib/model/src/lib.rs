@@ -16,6 +16,7 @@ mod deferred;
 mod delivery_status;
 mod draft;
 pub mod event;
+mod histogram;
 mod history;
 mod ids;
 pub mod json;

@@ -48,15 +48,15 @@ impl Ops {
     }
 
     async fn shared_wait(&self) -> Option<Deferrals> {
-        #[expect(clippy::async_yields_async, reason = "a round only begins the wait, and all who share it finish it")]
-        let begin = async {
+        let begin = || async {
             let ops = self.clone();
-            let settled = tokio::spawn(async move { timeout(MAX_WAIT, ops.await_undeferred()).await });
-            let wait = settled.map(|settled| settled.ok()?.ok()?.ok()).boxed().shared();
+            let task = tokio::spawn(async move { timeout(MAX_WAIT, ops.await_undeferred()).await });
+            let wait = task.map(|waited| waited.ok()?.ok()?.ok()).boxed().shared();
             let _ = timeout(OVERLAP_AFTER, wait.clone()).await;
-            wait
+            Ok(wait)
         };
-        self.waits.join(Box::pin(begin)).await.await
+        let Ok(wait) = self.waits.share(begin).await;
+        wait.await
     }
 
     /// Waits for the pipeline for as long as it moves, but for the slow filters of only those apps.

@@ -20,20 +20,22 @@ mod lookup;
 mod moment;
 mod origin;
 mod parquet;
+mod plural;
 mod properties;
 mod query;
 mod receipts;
 mod removal;
-mod shared_reads;
+
 mod stats;
 mod status;
 mod submit;
 mod upgrade;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 pub use hookmill_catalog::{App, Key, Snapshot};
-use hookmill_catalog::{Catalog, CatalogError, SingleFlight};
+use hookmill_catalog::{Catalog, CatalogError, Coalescer};
 use hookmill_clock::Clock;
 pub use hookmill_connectors::inflated;
 use hookmill_model::{AppId, EventId, Millis, Receipt};
@@ -57,10 +59,11 @@ pub use crate::letters::{
 };
 pub use crate::moment::{in_words, millis, moment};
 pub use crate::parquet::ParquetWriter;
+pub use crate::plural::{counted, noun_for};
 pub use crate::properties::EntityProperties;
 pub use crate::query::{EventFilter, EventStream, Found, Page};
 pub use crate::receipts::DeliveredEvent;
-use crate::shared_reads::SharedReads;
+
 pub use crate::stats::{Stats, StatsPeriod};
 pub use crate::status::{Monitor, StageStatus, Status};
 pub use crate::submit::Accepted;
@@ -107,6 +110,9 @@ impl From<CatalogError> for OpsError {
 
 pub type Result<T> = std::result::Result<T, OpsError>;
 
+/// How many shared lookups may be under way. With only one, a slow read would hold up all others.
+const READS_AT_ONCE: usize = 3;
+
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Ops {
@@ -114,9 +120,9 @@ pub struct Ops {
     queue: Queue,
     catalog: Catalog,
     clock: Clock,
-    waits: Arc<SingleFlight<SharedWait>>,
-    event_reads: Arc<SharedReads<(Scope, EventId), Lookup>>,
-    receipt_reads: Arc<SharedReads<(Scope, Receipt), DeliveryStatus>>,
+    waits: Arc<Coalescer<(), SharedWait, Infallible>>,
+    event_reads: Arc<Coalescer<(Scope, EventId), Lookup, OpsError>>,
+    receipt_reads: Arc<Coalescer<(Scope, Receipt), DeliveryStatus, OpsError>>,
     waiters: Arc<Waiters>,
     only: Option<Arc<OneApp>>,
 }
@@ -134,9 +140,9 @@ impl Ops {
             queue,
             catalog,
             clock,
-            waits: Arc::default(),
-            event_reads: Arc::default(),
-            receipt_reads: Arc::default(),
+            waits: Coalescer::new(1).into(),
+            event_reads: Coalescer::new(READS_AT_ONCE).into(),
+            receipt_reads: Coalescer::new(READS_AT_ONCE).into(),
             waiters: Arc::default(),
             only: None,
         }

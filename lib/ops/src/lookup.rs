@@ -28,7 +28,7 @@ impl Ops {
             claim.filter(|claim| claim.winner.received_at >= kept_since).and(event).map(|row| (id, row))
         };
         let look_up = |ids: Vec<_>| async move { Ok(self.store.look_up(&ids).await?) };
-        let mut found = Vec::from_iter(kept(self.event_reads.look_up((scope, id.to_owned().into()), look_up).await?));
+        let mut found = Vec::from_iter(kept(self.event_reads.get((scope, id.to_owned().into()), look_up).await?));
         if found.is_empty()
             && let Ok(receipt) = id.parse()
         {

@@ -19,7 +19,7 @@ pub struct DeliveredEvent {
 impl Ops {
     pub(crate) async fn delivery_status_in(&self, scope: Scope, receipt: Receipt) -> Result<DeliveryStatus> {
         let read = |receipts: Vec<_>| async move { Ok(self.store.delivery_statuses(&receipts).await?) };
-        self.receipt_reads.look_up((scope, receipt), read).await
+        self.receipt_reads.get((scope, receipt), read).await
     }
 
     /// In whichever channel of its app the delivery is. None if its data was deleted or is past the app's retention.

@@ -21,6 +21,8 @@ const STALLED_AFTER: Duration = Duration::from_secs(30);
 const TARGET_DRAIN_SECONDS: f64 = 60.0;
 /// With records waiting this long, the workers are doing all they can, and their rate is their capacity.
 const SATURATED_SECONDS: f64 = 2.0;
+/// Longer than a record waits for its batch in a stage that keeps up.
+const BEHIND_SECONDS: f64 = 0.5;
 const HISTORY_SAMPLES: usize = 720;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -39,6 +41,10 @@ pub struct StageStatus {
 }
 
 impl StageStatus {
+    pub fn is_behind(&self) -> bool {
+        self.oldest_waiting_seconds >= BEHIND_SECONDS
+    }
+
     /// None while the backlog is not shrinking.
     pub fn seconds_to_drain(&self) -> Option<f64> {
         let gain = self.drain_rate - self.arrival_rate;
@@ -89,7 +95,7 @@ impl Monitor {
         self.history.lock().iter().cloned().collect()
     }
 
-    /// The first sample has no rates.
+    /// The first sample cannot tell how fast a stage that `is_behind` drains.
     pub async fn sample(&self) -> Result<Status> {
         let [converter, sink] = &mut *self.last.lock().await;
         let letters = async {
@@ -121,15 +127,21 @@ impl Monitor {
             if backlog == 0 { 0.0 } else { self.oldest_waiting_ms(group, &ends, &committed).await? as f64 / 1000.0 };
         let workers = self.ops.queue.workers(group).await?;
 
-        let first = || Sample {
-            at,
-            ends: ends.clone(),
-            committed: committed.clone(),
-            moved: vec![at; ends.len()],
-            capacity: None,
+        let (mut before, elapsed) = match last.take() {
+            Some(before) => {
+                let elapsed = at - before.at;
+                (before, elapsed)
+            }
+            None => {
+                // The topics tell where they ended a while ago, and workers that keep up stood about there.
+                let then = Position::Time(now() - Self::INTERVAL.as_millis() as Millis);
+                let ends = self.ops.queue.offsets(group.topics(), then).await?;
+                let keeps_up = workers > 0 && oldest_waiting_seconds < BEHIND_SECONDS;
+                let committed = if keeps_up { ends.clone() } else { committed.clone() };
+                (Sample { at, moved: vec![at; ends.len()], ends, committed, capacity: None }, Self::INTERVAL)
+            }
         };
-        let mut before = last.take().unwrap_or_else(first);
-        let seconds = (at - before.at).as_secs_f64().max(f64::MIN_POSITIVE);
+        let seconds = elapsed.as_secs_f64().max(f64::MIN_POSITIVE);
         let (arrival_rate, drain_rate) = (
             self::backlog(&ends, &before.ends) as f64 / seconds,
             self::backlog(&committed, &before.committed) as f64 / seconds,

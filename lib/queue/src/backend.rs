@@ -68,8 +68,8 @@ pub trait Subscription: Send {
         None
     }
 
-    /// Returns once waiting would not make the next batch larger.
-    async fn until_full(&mut self);
+    /// Returns once waiting would not make the next batch larger. The caller takes that batch by `deadline`.
+    async fn until_full(&mut self, deadline: Instant);
 
     /// Reads on from each offset, which it first raises to the partition's start.
     async fn seek(&mut self, checkpoints: &mut [Checkpoint]) -> Result<()>;

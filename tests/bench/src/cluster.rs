@@ -1,5 +1,6 @@
 //! Kafka and the CQL server, as an observer sees them: namespaces that remove themselves, offsets and rows.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -37,6 +38,9 @@ pub struct Options {
     /// The CQL servers' process ids
     #[arg(long, env = "CASSANDRA_PID", value_name = "'PID ...'", value_delimiter = ' ')]
     pub cql_pids: Vec<u32>,
+    /// A folder that holds the servers' data, to measure bytes on disk
+    #[arg(long, env = "CLUSTER_DIR", value_name = "DIR")]
+    pub cluster_dir: Option<PathBuf>,
 }
 
 pub struct Cluster {
@@ -130,6 +134,17 @@ impl Namespace<'_> {
             }
             Ok(count)
         })
+    }
+
+    /// Has the servers write the tables from memory to files within a second. CQL has no statement that does so at once.
+    pub fn flush_tables(&self) -> Result<()> {
+        let query = "SELECT table_name FROM system_schema.tables WHERE keyspace_name = ?";
+        let tables = self.cluster.runtime.block_on(self.cluster.session.query_unpaged(query, (&self.name,)))?;
+        for table in tables.into_rows_result()?.rows::<(&str,)>()? {
+            self.cluster
+                .execute(format!("ALTER TABLE {} WITH memtable_flush_period_in_ms = 1000", self.qualify(table?.0)))?;
+        }
+        Ok(())
     }
 
     pub fn search_topic(&self, topic: &str) -> Result<Found> {

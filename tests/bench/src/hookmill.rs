@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -121,6 +121,10 @@ impl<'a> Hookmill<'a> {
         self.run(&["connector", "put", "orders", &self.file("orders.jq", program)?]).map(drop)
     }
 
+    pub fn data_folder(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
     /// Writes a file that goes when the installation does, and returns its path.
     pub fn file(&self, name: &str, content: &str) -> Result<String> {
         let path = self.folder.path().join(name);
@@ -131,7 +135,7 @@ impl<'a> Hookmill<'a> {
     /// Other `HOOKMILL_*` variables pass through, so that a setting can be tried.
     fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(self.binary);
-        command.args(words).env("HOOKMILL_DATA_DIR", self.folder.path().join("data"));
+        command.args(words).env("HOOKMILL_DATA_DIR", self.data_folder());
         // A variable, since a release from before this setting would refuse the flag.
         command.envs(
             self.namespace.as_ref().map(|_| ("HOOKMILL_SECRETS_KEY_FILE", self.folder.path().join(SECRETS_KEY_FILE))),

@@ -46,7 +46,7 @@ struct Options {
     /// Run each scenario this often, and report the run with the median ratio
     #[arg(long, default_value = "1")]
     runs: NonZeroUsize,
-    /// Repeat queries, dead letters, import and export at ten times the size
+    /// Repeat the embedded pipeline, queries, dead letters, import and export at ten times the size
     #[arg(long)]
     large: bool,
     /// Run only these scenarios

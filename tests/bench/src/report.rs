@@ -26,6 +26,7 @@ pub struct Row {
     pub kafka_cpu_micros: Option<f64>,
     pub cql_cpu_micros: Option<f64>,
     pub bench_cpu_micros: Option<f64>,
+    pub disk_bytes: Option<f64>,
     pub refused: usize,
     /// Each process's share, where there are several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -87,6 +88,7 @@ impl Row {
             self.kafka_cpu_micros,
             self.cql_cpu_micros,
             self.bench_cpu_micros,
+            self.disk_bytes,
         ];
         let labels = [format!("{prefix}{}{refused}", self.name), thousands(self.count as u64)];
         labels.into_iter().chain(figures.map(|figure| figure.map(rounded).unwrap_or_default())).collect()
@@ -209,7 +211,8 @@ fn write_table(formatter: &mut fmt::Formatter<'_>, header: &[&str], rows: &[Vec<
 impl fmt::Display for Sheet {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "## {} ({}, {:.0} s)", self.title, self.label(), self.seconds)?;
-        let header = ["", "Count", "Per s", "p50 ms", "p99 ms", "CPU µs", "Peak MB", "Kafka µs", "CQL µs", "Bench µs"];
+        let header =
+            ["", "Count", "Per s", "p50 ms", "p99 ms", "CPU µs", "Peak MB", "Kafka µs", "CQL µs", "Bench µs", "Disk B"];
         let with_shares = |row: &Row| {
             let shares = row.processes.iter().map(|share| share.cells("· "));
             [row.cells("")].into_iter().chain(shares).collect::<Vec<_>>()

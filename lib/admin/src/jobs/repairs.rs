@@ -6,6 +6,7 @@ use clap::Args;
 use hookmill_catalog::Erasure;
 use hookmill_http::Budget;
 use hookmill_ops::Ops;
+use hookmill_ops::counted;
 use hookmill_proto::quote;
 use hookmill_queue::{Position, Topic};
 use schemars::JsonSchema;
@@ -91,6 +92,11 @@ pub struct Erased {
 }
 
 impl Erased {
+    pub fn in_words(&self) -> String {
+        let (events, letters) = (counted(self.events, "event"), counted(self.dead_letters, "dead letter"));
+        format!("{events}, {letters} and {}", counted(self.refused, "refused delivery"))
+    }
+
     pub const OUT_OF_REACH: &str = "Out of its reach are earlier backups and exports, what other programs have read, other people's \
 events that only mention the id, and a cluster's data files until they are compacted.";
 
@@ -123,9 +129,11 @@ impl UseCase for Erase {
             format!("{} of the type {}", entity_ids.len(), quote(&entity_type)),
         );
         if !caller.is_confirmed {
-            let Erased { events, dead_letters, refused, .. } =
-                Erased::by(&caller.ops, &caller.admin.settings.budget, &erasure, false).await?;
-            caller.confirm(format!("Erase {people} from {}? That removes for good {events} events, {dead_letters} dead letters and {refused} refused deliveries, and hides the archived bodies that hold an id.", quote(&app.name)))?;
+            let found = Erased::by(&caller.ops, &caller.admin.settings.budget, &erasure, false).await?.in_words();
+            caller.confirm(format!(
+                "Erase {people} from {}? That removes for good {found}, and hides the archived bodies that hold an id.",
+                quote(&app.name)
+            ))?;
         }
         let name = format!("{:016x}", caller.request_id.unwrap_or_else(rand::random));
         let add = |edit: &mut hookmill_catalog::Edit<'_>| {

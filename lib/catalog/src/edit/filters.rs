@@ -5,7 +5,7 @@ use hookmill_model::AppId;
 use hookmill_proto::quote;
 
 use super::Edit;
-use crate::{Filter, FilterVersion, Key, Result, Rights, invalid, not_found};
+use crate::{Filter, FilterVersion, Key, Result, Rights, invalid};
 
 impl Edit<'_> {
     /// Returns the version now in use. A source that was installed before keeps its number.
@@ -78,10 +78,7 @@ impl Edit<'_> {
     }
 
     fn uninstall(&mut self, name: &str, app: Option<AppId>, versions: usize) -> Result<Option<u32>> {
-        let Some(mut filter) = self.before.filter(name, app).filter(|filter| filter.in_use().is_some()).cloned() else {
-            let whose = if app.is_some() { " for this app alone" } else { "" };
-            return not_found(format!("no filter is installed under {}{whose}", quote(name)));
-        };
+        let mut filter = self.before.installed_filter(name, app)?.clone();
         filter.installed.truncate(filter.installed.len().saturating_sub(versions));
         self.save(filter.entry_name(), &filter);
         Ok(filter.in_use())

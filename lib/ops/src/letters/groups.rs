@@ -7,6 +7,8 @@ use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt, stream};
 use hookmill_model::{AppId, Group, GroupId, Millis, Scope, Source, Tally};
 
+use rangemap::RangeInclusiveSet;
+
 use super::{OpenLetter, Selection};
 use crate::{Ops, OpsError, Result};
 
@@ -21,9 +23,17 @@ pub(super) struct ChannelGroup {
     pub count: u64,
     pub first_seen: Millis,
     pub last_seen: Millis,
+    /// The times of receipt at which letters may still be open.
+    pub open_times: RangeInclusiveSet<Millis>,
 }
 
 impl ChannelGroup {
+    /// One part for each span of `open_times`, so that a reader never meets the closed letters in between.
+    pub fn into_open_spans(mut self) -> impl Iterator<Item = Self> {
+        let spans = std::mem::take(&mut self.open_times).into_iter();
+        spans.map(move |span| Self { first_seen: *span.start(), last_seen: *span.end(), ..self.clone() })
+    }
+
     fn of(letter: &OpenLetter) -> Self {
         let seen = letter.id.receipt.received_at();
         Self {
@@ -33,11 +43,13 @@ impl ChannelGroup {
             count: 1,
             first_seen: seen,
             last_seen: seen,
+            open_times: RangeInclusiveSet::new(),
         }
     }
 
     fn add(&mut self, other: &Self) {
         self.count += other.count;
+        self.open_times.extend(other.open_times.iter().cloned());
         (self.first_seen, self.last_seen) =
             (self.first_seen.min(other.first_seen), self.last_seen.max(other.last_seen));
     }
@@ -82,6 +94,7 @@ impl Ops {
                         count,
                         first_seen: tally.first_seen,
                         last_seen: tally.last_seen,
+                        open_times: tally.open_times().into_iter().collect(),
                     };
                     channel_groups
                         .entry((scope, id))
@@ -146,7 +159,7 @@ impl Ops {
                 add(ChannelGroup { last_seen, ..channel_group }, example);
             }
         }
-        let group = |(ChannelGroup { scope, group, id, count, first_seen, last_seen }, example)| LetterGroup {
+        let group = |(ChannelGroup { scope, group, id, count, first_seen, last_seen, .. }, example)| LetterGroup {
             id,
             app: scope.app(),
             group,

@@ -176,11 +176,12 @@ impl Ops {
 
     pub(super) fn letters_of(
         &self,
-        mut channel_groups: Vec<ChannelGroup>,
+        channel_groups: Vec<ChannelGroup>,
         selection: &Selection,
         wanted: usize,
     ) -> LetterStream {
         let Range { start, end } = selection.times();
+        let mut channel_groups = Vec::from_iter(channel_groups.into_iter().flat_map(ChannelGroup::into_open_spans));
         channel_groups.retain(|channel_group| channel_group.first_seen < end && channel_group.last_seen >= start);
         channel_groups.sort_by_key(|channel_group| channel_group.last_seen);
         LetterStream {

@@ -116,7 +116,7 @@ impl Subscription for Cursor {
         Ok(Vec::new())
     }
 
-    async fn until_full(&mut self) {
+    async fn until_full(&mut self, _deadline: Instant) {
         if !self.was_full {
             std::future::pending().await
         }

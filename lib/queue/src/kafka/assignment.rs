@@ -58,6 +58,8 @@ pub struct State {
     bytes: usize,
     /// The worker has left a full batch waiting for long.
     pub is_backed_up: bool,
+    /// When the worker will take the next batch, if it is letting one gather.
+    pub batch_due: Option<Instant>,
     pub closed: bool,
     pub failure: Option<QueueError>,
 }
@@ -147,7 +149,7 @@ impl State {
         let mut batch = std::mem::take(&mut self.runs);
         batch.retain(|run| !run.records.is_empty());
         self.assigned.values_mut().for_each(|assigned| assigned.run = None);
-        (self.records, self.bytes) = (0, 0);
+        (self.records, self.bytes, self.batch_due) = (0, 0, None);
         batch
     }
 

@@ -102,7 +102,8 @@ impl Subscription for KafkaSubscription {
             .filter(|batch| !batch.is_empty())
     }
 
-    async fn until_full(&mut self) {
+    async fn until_full(&mut self, deadline: Instant) {
+        self.state().batch_due = Some(deadline);
         while !self.state().is_full() {
             self.consumer.context().filled.notified().await;
         }

@@ -86,8 +86,9 @@ pub struct Kafka {
     settings: KafkaSettings,
     partitions: u16,
     prompt: PromptPublisher,
+    /// For all who are not `Prompt`. Unlike those above, it is never replaced under a publish, so its records keep their order.
     bulk: Publisher,
-    patient: Publisher,
+    /// The only one that is not idempotent, which spares every command the wait for a producer id.
     catalog: Publisher,
     stalls: Arc<Stalls>,
     admin: KafkaAdmin,
@@ -98,13 +99,12 @@ pub struct Kafka {
 impl Kafka {
     pub fn new(settings: KafkaSettings, partitions: u16) -> Self {
         let stalls = Arc::<Stalls>::default();
-        let publisher = |config, mode| Publisher::new(&settings, config, mode, stalls.clone());
-        let prompt = |linger| publisher(settings.producer(linger), PublishMode::Prompt);
+        let publisher = |config| Publisher::new(&settings, config, stalls.clone());
+        let prompt = |linger| publisher(settings.producer(linger));
         Self {
             prompt: PromptPublisher::new(prompt(Duration::ZERO), prompt(LINGER)),
-            bulk: publisher(settings.producer(LINGER), PublishMode::Bulk),
-            patient: publisher(settings.producer(LINGER), PublishMode::Patient),
-            catalog: publisher(settings.catalog_producer(), PublishMode::Prompt),
+            bulk: publisher(settings.producer(LINGER)),
+            catalog: publisher(settings.catalog_producer()),
             stalls,
             admin: KafkaAdmin::new(settings.clone()),
             observers: Group::ALL.map(|group| Observer::new(&settings, group)),
@@ -128,21 +128,19 @@ impl Backend for Kafka {
     async fn publish(&self, mut records: Vec<Outgoing>, mode: PublishMode) -> Result<()> {
         let catalog = Vec::from_iter(records.extract_if(.., |record| record.topic == Topic::Catalog));
         if !catalog.is_empty() {
-            self.catalog.publish(catalog).await?;
+            self.catalog.publish(catalog, PublishMode::Prompt).await?;
         }
         match mode {
             _ if records.is_empty() => Ok(()),
             PublishMode::Prompt => self.prompt.publish(records).await,
-            PublishMode::Bulk => self.bulk.publish(records).await,
-            PublishMode::Patient => self.patient.publish(records).await,
+            PublishMode::Bulk | PublishMode::Patient => self.bulk.publish(records, mode).await,
         }
     }
 
     async fn check_publishing(&self, mode: PublishMode) -> Result<()> {
         match mode {
             PublishMode::Prompt => self.prompt.check().await,
-            PublishMode::Bulk => self.bulk.check().await,
-            PublishMode::Patient => self.patient.check().await,
+            PublishMode::Bulk | PublishMode::Patient => self.bulk.check().await,
         }
     }
 

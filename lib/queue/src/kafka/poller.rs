@@ -13,6 +13,7 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
 use super::assignment::{Intake, State, Steering};
+use super::settings::MAX_FETCH_BYTES;
 use super::{KafkaSettings, Logged, REQUEST_TIMEOUT, commits, list_offsets};
 use crate::{Partition, QueueError, Topic};
 
@@ -20,6 +21,8 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 /// Pausing discards what was fetched ahead, so it is for outages, not for every slow batch.
 const PAUSE_AFTER: Duration = Duration::from_secs(2);
 const FETCH_RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// While a batch gathers, fetches are this far apart. Each costs the broker a look at every partition, however little it brings.
+const FETCH_INTERVAL: Duration = Duration::from_millis(40);
 const ARENA_BYTES: usize = 256 * 1024;
 
 pub struct Shared {
@@ -188,11 +191,11 @@ impl ConsumerContext for Shared {
 
 pub fn poll_until_closed(consumer: &BaseConsumer<Shared>) {
     let shared = consumer.context();
-    let (mut arena, mut timeout) = (BytesMut::new(), Duration::ZERO);
+    let (mut arena, mut timeout, mut fetched_bytes) = (BytesMut::new(), Duration::ZERO, 0);
     loop {
         match consumer.poll(timeout) {
             Some(Ok(message)) => {
-                timeout = Duration::ZERO;
+                (timeout, fetched_bytes) = (Duration::ZERO, fetched_bytes + message.payload_len());
                 if shared.take_in(&message, &mut arena) {
                     continue;
                 }
@@ -210,6 +213,12 @@ pub fn poll_until_closed(consumer: &BaseConsumer<Shared>) {
         let mut state = shared.state.lock();
         if state.has_news() {
             shared.filled.notify_one();
+        }
+        // A fetch that reached its limit may have left a backlog behind.
+        let has_caught_up = (1..MAX_FETCH_BYTES).contains(&std::mem::take(&mut fetched_bytes));
+        if has_caught_up && state.batch_due.is_some_and(|due| due > Instant::now() + FETCH_INTERVAL * 3 / 2) {
+            // The library stops fetching while its records are not taken.
+            shared.emptied.wait_for(&mut state, FETCH_INTERVAL);
         }
         if !state.is_backed_up {
             shared.emptied.wait_while_for(&mut state, |state| state.is_full() && !state.closed, PAUSE_AFTER);

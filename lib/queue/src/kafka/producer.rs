@@ -74,20 +74,13 @@ impl ProducerContext for Reports {
 pub struct Publisher {
     config: ClientConfig,
     topics: [String; Topic::ALL.len()],
-    mode: PublishMode,
     stalls: Arc<Stalls>,
     producer: RwLock<Option<Arc<ThreadedProducer<Reports>>>>,
 }
 
 impl Publisher {
-    pub fn new(settings: &KafkaSettings, config: ClientConfig, mode: PublishMode, stalls: Arc<Stalls>) -> Self {
-        Self {
-            config,
-            topics: Topic::ALL.map(|topic| settings.topic_name(topic)),
-            mode,
-            stalls,
-            producer: RwLock::default(),
-        }
+    pub fn new(settings: &KafkaSettings, config: ClientConfig, stalls: Arc<Stalls>) -> Self {
+        Self { config, topics: Topic::ALL.map(|topic| settings.topic_name(topic)), stalls, producer: RwLock::default() }
     }
 
     fn producer(&self) -> Result<Arc<ThreadedProducer<Reports>>> {
@@ -100,17 +93,17 @@ impl Publisher {
         }
     }
 
-    pub async fn publish(&self, records: Vec<Outgoing>) -> Result<()> {
+    pub async fn publish(&self, records: Vec<Outgoing>, mode: PublishMode) -> Result<()> {
         // Held until the last report, since dropping a producer would discard records without one.
         let producer = self.producer()?;
         let send = self.send(&producer, records);
-        let sent = match self.mode {
+        let sent = match mode {
             PublishMode::Prompt => tokio::time::timeout(PROMPT_PATIENCE, send).await,
             PublishMode::Bulk => tokio::time::timeout(BULK_PATIENCE, send).await,
             PublishMode::Patient => Ok(send.await),
         };
         let Ok(sent) = sent else {
-            self.withdraw(producer);
+            self.withdraw(producer, mode);
             return Err(QueueError::Unavailable("the brokers did not acknowledge in time".into()));
         };
         if sent.is_err()
@@ -125,7 +118,7 @@ impl Publisher {
     /// Keeps the records of a publish that timed out from landing long afterwards.
     ///
     /// The library can only purge all that a producer holds, so that is left to the last publish that uses it.
-    fn withdraw(&self, producer: Arc<ThreadedProducer<Reports>>) {
+    fn withdraw(&self, producer: Arc<ThreadedProducer<Reports>>, mode: PublishMode) {
         let mut current = self.producer.write();
         // The other reference is `current`, or that of the thread which closes a retired producer.
         let is_last = Arc::strong_count(&producer) <= 2;
@@ -134,7 +127,7 @@ impl Publisher {
         }
         // Senders' publishes overlap without end unless new ones go elsewhere. Bulk records stay with one producer,
         // since those of a second could overtake them.
-        if (is_last || self.mode == PublishMode::Prompt)
+        if (is_last || mode == PublishMode::Prompt)
             && current.take_if(|current| Arc::ptr_eq(current, &producer)).is_some()
         {
             close_later(producer);
@@ -241,7 +234,7 @@ impl PromptPublisher {
             self.busy_until.store(now + Self::BUSY_FOR_MS, Ordering::Relaxed);
         }
         let publisher = if now < self.busy_until.load(Ordering::Relaxed) { &self.busy } else { &self.idle };
-        publisher.publish(records).await
+        publisher.publish(records, PublishMode::Prompt).await
     }
 
     pub async fn check(&self) -> Result<()> {

@@ -42,7 +42,7 @@ const ALIASES: [(&str, &str); 5] = [
 
 /// Above any record that a broker takes by default, so that no client's own limit blocks one that was accepted.
 const MAX_MESSAGE_BYTES: &str = "1000000000";
-const MAX_FETCH_BYTES: &str = "393216";
+pub const MAX_FETCH_BYTES: usize = 384 * 1024;
 
 /// Ends a consumer's client id, which is all that a group shows of a member's release. Those of format 1 have none.
 pub const CONSUMER_SUFFIX: &str = ".format-2";
@@ -151,14 +151,14 @@ impl KafkaSettings {
             ("isolation.level", "read_uncommitted"),
             // This bounds a worker's memory. It counts compressed bytes, which can inflate 250 times. A larger record is
             // fetched all the same.
-            ("fetch.max.bytes", MAX_FETCH_BYTES),
+            ("fetch.max.bytes", &MAX_FETCH_BYTES.to_string()),
             // A consumer does not use this, but the library refuses a smaller fetch.
-            ("message.max.bytes", MAX_FETCH_BYTES),
+            ("message.max.bytes", &MAX_FETCH_BYTES.to_string()),
             // A fetch that brings more than a few records is followed by a pause. Otherwise each small publish would
             // cost the broker a fetch of every partition.
             ("queued.min.messages", "16"),
             ("queued.max.messages.kbytes", "1024"),
-            ("fetch.queue.backoff.ms", "8"),
+            ("fetch.queue.backoff.ms", "3"),
             ("fetch.wait.max.ms", "100"),
             ("fetch.error.backoff.ms", "100"),
         ]);

@@ -8,14 +8,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio_util::sync::CancellationToken;
 
 use self::holds::Holds;
 use crate::backend::{Assignment, Subscription};
 use crate::{Checkpoint, Membership, Outage, Partition, Queue, Result, Run, Stage, Waiting, shift};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-const MAX_BACKOFF: Duration = Duration::from_secs(2);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_secs(2))
+    .without_max_times();
 /// How often an idle stage is asked for its seeks.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -26,6 +29,16 @@ const INTERVAL_PER_RECORD: Duration = Duration::from_micros(100);
 const FLOOD_RECORDS: usize = 300;
 
 impl Queue {
+    /// `run`, on the calling thread, which a batch keeps busy for too long to share it with other tasks.
+    pub fn run_blocking(
+        &self,
+        stage: impl Stage,
+        membership: Arc<Membership>,
+        shutdown: CancellationToken,
+    ) -> Result<()> {
+        tokio::runtime::Handle::current().block_on(self.run(stage, membership, shutdown))
+    }
+
     /// Runs until `shutdown`, and then finishes the batch in hand unless that is failing.
     pub async fn run<S: Stage>(
         &self,
@@ -86,7 +99,7 @@ impl<S: Stage> Worker<S> {
             };
             let pause = interval.saturating_sub(self.started.elapsed());
             if pause >= Duration::from_millis(1) {
-                let _ = tokio::time::timeout(pause, self.subscription.until_full()).await;
+                let _ = tokio::time::timeout(pause, self.subscription.until_full(self.started + interval)).await;
             }
         }
         self.subscription.close().await;
@@ -108,24 +121,23 @@ impl<S: Stage> Worker<S> {
     async fn attempt_until_done(&mut self, shutdown: &CancellationToken) -> Option<usize> {
         /// How long a batch may go on after `shutdown`, so that an outage cannot hold the process.
         const GRACE: Duration = Duration::from_secs(5);
-        let mut backoff = FIRST_BACKOFF;
-        loop {
+        for (retries, backoff) in BACKOFF.build().enumerate() {
             // Not in a retry, or ever more would be in hand.
-            let may_overlap = || S::OVERLAPS && backoff == FIRST_BACKOFF && !shutdown.is_cancelled();
+            let may_overlap = || S::OVERLAPS && retries == 0 && !shutdown.is_cancelled();
             let outage = tokio::select! {
                 attempted = self.attempt(may_overlap) => match attempted {
                     Ok(records) => return Some(records),
                     Err(outage) => outage,
                 },
-                () = async { shutdown.cancelled().await; tokio::time::sleep(GRACE).await } => return None,
+                () = async { shutdown.cancelled().await; tokio::time::sleep(GRACE).await } => break,
             };
             // Its writes may be what failed, so it goes again too.
             self.batch.splice(..0, self.unconfirmed.drain(..));
             Self::count_retry();
             tracing::warn!(stage = S::NAME, %outage, "a batch failed and will be tried again");
             shutdown.run_until_cancelled(tokio::time::sleep(backoff)).await?;
-            backoff = MAX_BACKOFF.min(backoff * 2);
         }
+        None
     }
 
     fn count_retry() {

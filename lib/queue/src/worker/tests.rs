@@ -62,7 +62,7 @@ impl Subscription for Scripted {
         Some(self.0.lock().batches.pop_front()?.into_iter().map(run).collect())
     }
 
-    async fn until_full(&mut self) {}
+    async fn until_full(&mut self, _deadline: Instant) {}
 
     async fn seek(&mut self, checkpoints: &mut [Checkpoint]) -> Result<()> {
         self.0.lock().tell("seek", checkpoints);
@@ -164,7 +164,7 @@ async fn waiting_for_a_record_that_is_not_in_the_batch_is_a_plain_outage() {
     let started = Instant::now();
     let handle = |call, _: &mut Script| if call == 1 { waiting(0, 7) } else { Ok(()) };
     assert_eq!(story(&[&[(0, 0)]], handle).await, "handle 0@0; handle 0@0; settle; commit 0@1");
-    assert!(started.elapsed() >= FIRST_BACKOFF);
+    assert!(started.elapsed() >= BACKOFF.build().next().unwrap());
 }
 
 #[tokio::test]

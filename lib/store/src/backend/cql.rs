@@ -27,17 +27,20 @@ use scylla::statement::batch::{Batch, BatchType};
 use scylla::statement::prepared::PreparedStatement;
 use tokio::sync::{OnceCell, watch};
 
-use super::{Backend, Change, KeyRange, Limit, PartitionChanges, Row, cql_batches, cql_schema, cql_topology};
+use super::cql_reads::{MIN_KEYS_FOR_RANGES, RangeReads};
+use super::{
+    Backend, Change, KeyRange, Limit, PartitionChanges, Row, cql_batches, cql_reads, cql_schema, cql_topology,
+};
 use crate::stamp::Stamp;
 use crate::table::Table;
 use crate::{Replication, Result, StoreError};
 
 const REQUESTS_IN_FLIGHT: usize = 64;
+/// Fewer, since each brings up to a page of rows that nobody asked for.
+const RANGES_IN_FLIGHT: usize = 8;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// A server makes one change of schema at a time, and flushes its tables for each.
 const SCHEMA_TIMEOUT: Duration = Duration::from_secs(60);
-/// ScyllaDB refuses more.
-const MAX_IN_VALUES: usize = 100;
 
 /// Both servers sync every 10 s by default, and stop acknowledging when that falls well behind.
 const SYNC_WINDOW: Duration = Duration::from_secs(20);
@@ -67,7 +70,7 @@ enum Query {
     RemoveRange,
     RemoveAll,
     KeysOfPart,
-    KeyOfParts,
+    KeysOfParts,
     Forwards,
     Backwards,
 }
@@ -192,7 +195,7 @@ impl Cql {
                 }
                 Query::RemoveAll => format!("DELETE FROM {name} USING TIMESTAMP ? WHERE part = ?"),
                 Query::KeysOfPart => format!("{select} = ? AND key IN ?"),
-                Query::KeyOfParts => format!("{select} IN ? AND key = ?"),
+                Query::KeysOfParts => format!("{select} IN ? AND key IN ?"),
                 Query::Forwards => format!("{select} = ? AND key >= ? AND key < ? LIMIT ?"),
                 Query::Backwards => format!("{select} = ? AND key >= ? AND key < ? ORDER BY key DESC LIMIT ?"),
             };
@@ -265,6 +268,20 @@ impl Cql {
             }
         }
         Ok(rows)
+    }
+
+    /// Reads for as long as `keys` lie close together, and leaves in it those that are still to be read.
+    async fn get_by_ranges(&self, table: Table, part: &str, keys: &mut Vec<&[u8]>) -> Selected {
+        let (mut reads, mut found) = (RangeReads::new(keys), Vec::new());
+        while let Some((range, limit)) = reads.next_range() {
+            // Tombstones between the keys may fail the range, and do no harm to a read by key.
+            let Ok(page) = self.select(table, Query::Forwards, (part, range.from, range.until, limit as i32)).await?
+            else {
+                break;
+            };
+            found.extend(reads.take_page(page));
+        }
+        Ok(found)
     }
 
     /// Each table of the keyspace with each of its columns.
@@ -389,29 +406,19 @@ impl Backend for Cql {
     }
 
     async fn get(&self, table: Table, keys: Vec<(String, Bytes)>) -> Result<Vec<Option<Row>>> {
-        let mut keys_of_part: HashMap<&str, Vec<&[u8]>> = HashMap::default();
-        for (part, key) in &keys {
-            keys_of_part.entry(part).or_default().push(key);
-        }
-        // Claims share one key across many partitions; other tables have many keys in few.
-        let mut parts_of_key: HashMap<&[u8], Vec<&str>> = HashMap::default();
-        let mut requests = Vec::new();
-        for (part, keys) in &keys_of_part {
-            match keys[..] {
-                [key] => parts_of_key.entry(key).or_default().push(part),
-                _ => requests.extend(keys.chunks(MAX_IN_VALUES).map(|keys| (std::slice::from_ref(part), keys))),
-            }
-        }
-        for (key, parts) in &parts_of_key {
-            requests.extend(parts.chunks(MAX_IN_VALUES).map(|parts| (parts, std::slice::from_ref(key))));
-        }
-        let selects = requests.into_iter().map(|(parts, keys)| async move {
-            match parts {
+        let mut wanted = cql_reads::by_partition(&keys);
+        let crowded = wanted.iter_mut().filter(|(_, keys)| keys.len() >= MIN_KEYS_FOR_RANGES);
+        let ranges = Vec::from_iter(crowded.map(|(part, keys)| self.get_by_ranges(table, part, keys)));
+        let mut rows = stream::iter(ranges).buffer_unordered(RANGES_IN_FLIGHT).try_concat().await?;
+
+        let select = |cql_reads::Read { parts, keys }| async move {
+            match parts[..] {
                 [part] => self.select(table, Query::KeysOfPart, (part, keys)).await?,
-                _ => self.select(table, Query::KeyOfParts, (parts, keys[0])).await?,
+                _ => self.select(table, Query::KeysOfParts, (parts, keys)).await?,
             }
-        });
-        let rows = stream::iter(Vec::from_iter(selects)).buffer_unordered(REQUESTS_IN_FLIGHT).try_concat().await?;
+        };
+        let selects = Vec::from_iter(cql_reads::plan(wanted).into_iter().map(select));
+        rows.extend(stream::iter(selects).buffer_unordered(REQUESTS_IN_FLIGHT).try_concat().await?);
         let found: HashMap<_, _> = rows.iter().map(|(part, row)| ((part, &row.key), row)).collect();
         Ok(keys.iter().map(|(part, key)| found.get(&(part, key)).copied().cloned()).collect())
     }

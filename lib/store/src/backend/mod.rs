@@ -2,6 +2,7 @@
 
 pub mod cql;
 mod cql_batches;
+mod cql_reads;
 mod cql_schema;
 mod cql_topology;
 pub mod sqlite;

@@ -12,7 +12,8 @@ use crate::part::{Bucket, Part};
 use crate::table::Table;
 use crate::{Result, Store};
 
-/// For fewer ids of one partition in a batch, asking about each costs no more than a look.
+/// For fewer ids of one partition in a batch, asking about each costs no more than a look. The partitions of the present
+/// minute are always worth one, since more of their ids will follow.
 const MIN_IDS_FOR_A_LOOK: usize = 8;
 const LOOK: Limit = Limit { rows: 128, bytes: 1 << 20 };
 /// These bound the memory, at about 25 MB.
@@ -61,7 +62,9 @@ impl KnownIds {
                 known.last_batch = self.batch;
                 false
             }
-            None => *count >= MIN_IDS_FOR_A_LOOK,
+            None => {
+                *count >= MIN_IDS_FOR_A_LOOK || bucket.number.abs_diff(bucket.series.bucket_of(store.clock.now())) <= 1
+            }
         });
         for table in [Table::Events, Table::Claims] {
             self.look(store, table, counts.keys().copied().filter(|bucket| bucket.series.table() == table).collect())

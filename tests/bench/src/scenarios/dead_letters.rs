@@ -26,6 +26,34 @@ pub fn run(site: &Site, sheet: &mut Sheet) -> Result<()> {
         if BOUNDED.iter().any(|page| name.starts_with(page)) { Target::AtMost(2.0) } else { Target::None }
     };
     compare_growth(sheet, &by_size, target);
+    behind_closed_letters(site, sheet)
+}
+
+/// Times a list before and after all but the oldest letters are discarded.
+fn behind_closed_letters(site: &Site, sheet: &mut Sheet) -> Result<()> {
+    let traffic = site.traffic(OUTDATED_FILTER, 100_000);
+    let hookmill = site.hookmill(&traffic.workload)?;
+    let (server, drain) = (hookmill.serve()?, hookmill.drainer()?);
+    traffic.warm_up(&hookmill)?;
+    drain(&server)?;
+    let since = format!("{:.3}", jiff::Timestamp::now());
+    traffic.send(&hookmill)?;
+    drain(&server)?;
+    let list = |name: &str| repeat(name, &hookmill, &desk("list", &["--limit", "50"]), check_not_empty);
+    let open = sheet.record("List, with all letters open", list);
+    hookmill.run(&desk("discard", &["--since", &since, "--yes"]))?;
+    let closed = sheet.record("List, behind closed letters", list);
+    sheet.compare(
+        "List behind closed letters: median, to that before",
+        closed.p50_millis,
+        open.p50_millis,
+        Target::AtMost(1.5),
+    );
+    Ok(())
+}
+
+fn check_not_empty(letters: &[Value]) -> Result<()> {
+    ensure!(!letters.is_empty(), "the list is empty");
     Ok(())
 }
 
@@ -46,12 +74,9 @@ fn incident(site: &Site, sheet: &mut Sheet, count: usize, healthy: &Row) -> Resu
     let name = |what: &str| format!("{what} ({count} letters)");
     let mut rows = vec![sheet.record(&name("HTTP to dead letter"), |name| Ok(traffic.row(name, &replies, &usage)))];
 
-    rows.push(sheet.record(&name(LIST), |name| {
-        repeat(name, &hookmill, &desk("list", &["--limit", "50"]), |letters| {
-            ensure!(!letters.is_empty(), "the list is empty");
-            Ok(())
-        })
-    }));
+    rows.push(
+        sheet.record(&name(LIST), |name| repeat(name, &hookmill, &desk("list", &["--limit", "50"]), check_not_empty)),
+    );
     rows.push(sheet.record(&name(GROUPS), |name| {
         repeat(name, &hookmill, &desk("groups", &[]), |groups| {
             let counted: u64 = groups.iter().filter_map(|group| group["count"].as_u64()).sum();

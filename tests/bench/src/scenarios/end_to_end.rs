@@ -75,6 +75,10 @@ pub fn beside_bento(site: &Site, sheet: &mut Sheet, workload: Workload, requests
 
 pub fn embedded(site: &Site, sheet: &mut Sheet) -> Result<()> {
     let row = in_one_process(site, sheet, hookmill::NAME, &site.traffic(SEGMENT, 200_000));
+    if site.bench.options.large {
+        let large = in_one_process(site, sheet, "Ten times as many", &site.traffic(SEGMENT, 2_000_000));
+        sheet.compare("Rate at ten times the size, to itself", large.per_second, row.per_second, Target::AtLeast(0.85));
+    }
     site.compare_to_predictionio(sheet, &row, 0.10, 5.0);
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod archive;
 mod console;
 mod dead_letters;
+mod disk;
 mod end_to_end;
 mod event_api;
 mod feed;
@@ -89,6 +90,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario("forwarding", "The forwarder alone, on a backlog", CLUSTER, feed::forwarding),
     scenario("idle-destinations", "Destinations with nothing to send", BOTH, feed::idle_destinations),
     scenario("embedded", "HTTP to stored row: Segment tracks, embedded", EMBEDDED, end_to_end::embedded),
+    scenario("disk", "Bytes on disk for a stored Segment track", BOTH, disk::run),
     scenario("wait", "Webhooks with wait=true", BOTH, end_to_end::waiting),
     scenario("event-api", "Single writes, batches of 50 and lookups by id", BOTH, event_api::requests),
     scenario("import-export", "Import, export, backup and restore", BOTH, event_api::import_and_export),
