@@ -1,4 +1,4 @@
-//! From records to what the store takes. Those whose data has been deleted are left out.
+//! Decodes records into a `Batch` for the store, leaving out those whose data has been deleted.
 
 use hookmill_catalog::Snapshot;
 use hookmill_model::{Arrival, Receipt, Source};

@@ -1,4 +1,4 @@
-//! The chores that keep disks from filling. One sink does them; it does no harm if two do.
+//! The janitor trims the topics and removes expired and deleted rows. One sink runs it, but two at once do no harm.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +22,8 @@ const MAX_EXPIRY_INTERVAL_MS: Millis = 3_600_000;
 const KEEP_ERASURE_MS: Millis = 30 * 24 * 3_600_000;
 const RETRY_AFTER_MS: Millis = 10_000;
 
-/// By then no batch that began before a deletion is still being written, and the command has had its turn.
+/// The delay before a deleted scope is purged. By then no batch that began before the deletion is still being written,
+/// and the deleting command has had time to purge the scope itself.
 const PURGE_AFTER_MS: Millis = 60_000;
 
 pub struct Janitor {
@@ -37,9 +38,9 @@ pub struct Janitor {
 #[derive(Clone, Copy, Default)]
 pub struct TopicRetention {
     pub processed: Duration,
-    /// For the deliveries topic, which is the archive. `processed` counts if it is longer.
+    /// The retention of the deliveries topic, which is the archive. `processed` applies instead if it is longer.
     pub deliveries: Duration,
-    /// For events that another program's consumer group has yet to read.
+    /// The retention of events that another program's consumer group has yet to read.
     pub unconsumed: Duration,
 }
 
@@ -49,7 +50,8 @@ impl TopicRetention {
     }
 }
 
-/// By this janitor's own clock. Times are compared by their distance, so that a clock set back postpones nothing.
+/// The times, by this janitor's clock, that decide when each sweep is due. They are compared by absolute difference, so
+/// that setting the clock back postpones nothing.
 #[derive(Default)]
 pub(crate) struct Schedule {
     abandoned_since: HashMap<Scope, Millis>,
@@ -105,12 +107,12 @@ impl Janitor {
         shutdown.run_until_cancelled(futures::future::join3(trims, sweeps, reports)).await;
     }
 
-    /// Returns the other consumer groups, as `ChoreReport` has them.
+    /// Trims the topics, and returns the other consumer groups in the form of `ChoreReport::consumers`.
     pub(crate) async fn trim(&self) -> Result<Vec<(String, u64, bool)>, Outage> {
         let ago = |age: Duration| self.clock.now().saturating_sub_unsigned(age.as_millis() as u64);
         let (consumers, unconsumed) = self.other_consumers(ago(self.retention.unconsumed)).await?;
         for group in Group::ALL {
-            // It spares what a sink would read again after a crash of the store, and what a converter has deferred.
+            // Keep what a sink would read again after a crash of the store, and what a converter has deferred.
             let keep_from = |checkpoint: &hookmill_queue::Checkpoint| {
                 let needed =
                     SinkMetadata::of(checkpoint).synced.min(Deferred::parse(&checkpoint.metadata).first_of(None));
@@ -126,7 +128,8 @@ impl Janitor {
         Ok(consumers)
     }
 
-    /// Forgets the erasures that the archive has outlived. Returns the time from which it is whole, if it has been trimmed.
+    /// Forgets old erasures whose deliveries have been trimmed from the archive. Returns the time from which the
+    /// archive is complete, or None if it has never been trimmed.
     async fn note_archive(&self) -> Result<Option<Millis>, Outage> {
         let (snapshot, starts) =
             (self.catalog.snapshot(), self.queue.offsets(&[Topic::Deliveries], Position::Start).await?);
@@ -143,12 +146,13 @@ impl Janitor {
             }
         }
         let cutoff = self.clock.now().saturating_sub_unsigned(self.retention.archive().as_millis() as u64);
-        // A longer retention brings back nothing.
+        // The time never moves back, since raising the retention restores nothing that was trimmed.
         let noted = self.store.chore_report().await.ok().and_then(|report| report.archive_since);
         Ok(starts.iter().any(|start| *start > snapshot.namespace.offset_base).then_some(cutoff).max(noted))
     }
 
-    /// Beside the groups, the first offset of each partition that one of them needs and that is from `since` or later.
+    /// Returns the other consumer groups of the events topic, and for each partition the first offset that one of them
+    /// has yet to read. Records from before `since` are not kept for them.
     async fn other_consumers(&self, since: Millis) -> Result<(Vec<(String, u64, bool)>, Vec<i64>), Outage> {
         let (mut consumers, mut needed) = (Vec::new(), vec![i64::MAX; self.queue.partitions().into()]);
         let groups = self.queue.other_consumers().await?;
@@ -172,7 +176,7 @@ impl Janitor {
         Ok((consumers, needed))
     }
 
-    /// An app whose rows cannot be removed holds up no other.
+    /// Removes each app's deleted and expired rows. A failure in one app does not hold up the others.
     pub(crate) async fn sweep(&self, schedule: &mut Schedule) {
         let snapshot = self.catalog.snapshot();
         for app in snapshot.apps_ever().filter(|_| !snapshot.is_upgrading()) {
@@ -221,7 +225,7 @@ impl Janitor {
         Ok(())
     }
 
-    /// A store can be older than the catalog, if it was restored from a backup.
+    /// Fails if the store still holds format 1. A store that was restored from a backup can be older than the catalog.
     async fn check_format(&self) -> Result<(), Outage> {
         match self.store.layout().await? {
             Some(layout) if layout.holds_format_1() => {

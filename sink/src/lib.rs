@@ -1,4 +1,4 @@
-//! The sink: it reads events, outcomes and dead letters, and hands what still counts of them to the store.
+//! The sink: it reads events, outcomes and dead letters, and stores those whose data has not been deleted.
 //!
 //! It also makes up for a store that has lost its last writes, by reading its records again.
 
@@ -23,7 +23,7 @@ use crate::recovery::Recovery;
 pub use crate::recovery::synced_checkpoint;
 pub use crate::rewind::rewind;
 
-/// How often the store is asked whether it is still there, while some of its writes may not be on disk.
+/// How often the store is probed for a lost connection, while some writes may not be on its disk yet.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs a sink on the calling thread until `shutdown`.
@@ -41,12 +41,12 @@ pub struct SinkStage {
     store: Store,
     queue: Queue,
     catalog: Catalog,
-    /// None whenever what it remembered may have become wrong.
+    /// Reset to None whenever the writer's caches may be stale.
     writer: Option<Writer>,
     recovery: Recovery,
     disconnections: watch::Receiver<()>,
     last_probe: Instant,
-    /// The store may be another than the one that the commits are about.
+    /// Set until the store's own progress is compared with the commits, since it may have been restored from a backup.
     is_store_unchecked: bool,
 }
 
@@ -75,7 +75,7 @@ impl Stage for SinkStage {
     const BUSY_INTERVAL: Duration = Duration::from_millis(200);
 
     async fn handle(&mut self, runs: &[Run]) -> Result<(), Outage> {
-        // The latest catalog, so that a write made after `data-delete` lands in the new generation.
+        // Refresh the catalog first, so that a write made after `data-delete` lands in the new generation.
         let snapshot = self.catalog.refresh_with_cuts(&self.queue).await?;
         if self.is_store_unchecked {
             return Err("the store has yet to say how far it has come".into());
@@ -112,7 +112,7 @@ impl Stage for SinkStage {
         if self.is_store_unchecked {
             match self.store.progress().await {
                 Ok(progress) => self.recovery.store_has_reached(&progress),
-                // What is known so far is committed first, since the store may be away for long.
+                // Commit the seeks that are already known, since the store may stay unavailable for long.
                 Err(outage) => {
                     return Some(self.recovery.take_seeks()).filter(|seeks| !seeks.is_empty()).ok_or(outage.into());
                 }

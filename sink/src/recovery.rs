@@ -1,7 +1,7 @@
-//! Where a sink has to read again from: after a store's crash, after a change of owner, and for a rewind.
+//! Decides which offset a sink seeks back to after a store's crash, after a rebalance, and for a rewind.
 //!
-//! A CQL server acknowledges a write before it syncs it. So beside the offset that it has reached, a sink commits the
-//! one up to which its writes are surely on disk. It goes back there whenever the store may have crashed unseen.
+//! A CQL server acknowledges a write before it syncs it. So with each offset, a sink also commits the offset up to
+//! which its writes are certainly on disk. It seeks back to that one whenever the store may have crashed.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -23,10 +23,10 @@ struct Position {
     /// When each of the latest batches was acknowledged, and its first offset.
     unsynced: VecDeque<(Instant, i64)>,
     rewinds: u32,
-    /// Where the rewind under way ends, and when it was asked for.
+    /// The end offset of the latest rewind, and when that rewind was requested.
     rewinding: Option<(i64, Millis)>,
     needs_commit: bool,
-    /// A sink of this format has committed here, so the store should know of progress.
+    /// Whether a sink of this format has committed on this partition, so that the store should have its progress.
     has_history: bool,
 }
 
@@ -51,7 +51,7 @@ impl Recovery {
         Self { sync_window, positions: BTreeMap::new() }
     }
 
-    /// The last owner may have gone down together with the store.
+    /// Resumes each partition from its synced offset, since its last owner may have crashed together with the store.
     pub fn assigned(&mut self, checkpoints: Vec<Checkpoint>) {
         let position = |checkpoint: Checkpoint| {
             let SinkMetadata { synced, rewinds } = SinkMetadata::of(&checkpoint);
@@ -84,11 +84,12 @@ impl Recovery {
         self.positions.values().any(|position| !position.unsynced.is_empty())
     }
 
-    /// The store answered a request that began at `time`, and no connection to it has been lost.
+    /// Marks the writes older than the sync window as synced. Call it when the store has answered a request that began
+    /// at `time`, and no connection to it has been lost.
     pub fn store_was_up(&mut self, time: Instant) {
         for position in self.positions.values_mut().filter(|position| !position.unsynced.is_empty()) {
             while position.unsynced.pop_front_if(|(written, _)| *written + self.sync_window < time).is_some() {}
-            // No batch may come to carry the news.
+            // An idle partition has no next batch whose commit would record the new synced offset.
             position.needs_commit |= position.unsynced.is_empty();
         }
     }
@@ -101,7 +102,7 @@ impl Recovery {
         in_doubt.for_each(|position| position.go_back_to(position.next));
     }
 
-    /// Goes back to where the store itself has come, if it was restored from an older copy.
+    /// Seeks back to the store's own progress where that is behind, as after a restore from an older copy.
     pub fn store_has_reached(&mut self, progress: &HashMap<String, i64>) {
         for (&(topic, partition), position) in self.positions.iter_mut().filter(|(_, position)| position.has_history) {
             let reached = progress.get(&topic.partition_name(partition)).copied().unwrap_or(0);
@@ -117,7 +118,7 @@ impl Recovery {
         }
     }
 
-    /// Goes back for each rewind that a partition has yet to begin, and tells whether there was any.
+    /// Seeks back for each rewind that a partition has yet to begin, and returns whether there was any.
     pub fn begin_rewinds(&mut self, snapshot: &Snapshot) -> bool {
         let Some(last) = snapshot.rewinds.last() else { return false };
         let mut has_begun = false;
@@ -152,7 +153,7 @@ impl Recovery {
         self.positions.get(&partition).map_or(0, |position| position.rewinds)
     }
 
-    /// When the rewind was asked for that this partition is in the middle of.
+    /// If the partition is in the middle of a rewind, returns when that rewind was requested.
     pub fn rewound_at(&self, partition: Partition) -> Option<Millis> {
         let position = self.positions.get(&partition)?;
         position.rewinding.filter(|(until, _)| position.next < *until).map(|(_, at)| at)
@@ -177,7 +178,7 @@ mod tests {
         recovery.take_seeks().iter().map(|seek| seek.offset).collect()
     }
 
-    /// Has handled 0..10 at second 0 and 10..20 at second 15.
+    /// A `Recovery` that has handled offsets 0..10 at second 0 and 10..20 at second 15.
     fn busy() -> (Recovery, impl Fn(u64) -> Instant) {
         let (mut recovery, began) = (assigned(0, ""), Instant::now());
         let at = move |seconds| began + Duration::from_secs(seconds);

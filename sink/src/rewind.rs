@@ -1,7 +1,7 @@
-//! Having the sinks read again what their topics still hold, after a store was restored from an older copy.
+//! A rewind makes the sinks reprocess what their topics still hold, after a store was restored from an older copy.
 //!
-//! The request goes into the catalog, and each sink then goes back in its own partitions. So the records are handled in
-//! their order, by their one owner, on the path that live ones take.
+//! The request goes into the catalog, and each sink then seeks back in its own partitions. So the records are handled
+//! in order, by the partition's one owner, on the same code path as live records.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,8 @@ use hookmill_queue::SinkMetadata;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_STANDSTILL: Duration = Duration::from_secs(60);
 
-/// Returns how many records were read again, once they all have been. `report` hears how many are done, and of how many.
+/// Rewinds to the time `to`, waits until the sinks have read the records again, and returns their number. `report` is
+/// called with the number done and the total.
 pub async fn rewind(
     queue: &Queue,
     catalog: &Catalog,

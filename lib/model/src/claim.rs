@@ -1,10 +1,10 @@
 //! Which copy or write of an event wins.
 //!
-//! Every write to one id passes through one partition of the events topic, so their positions there put them in order.
+//! Every write to one id passes through the same partition of the events topic, so their offsets order them.
 //!
 //! 1. The last replacement or deletion wins.
 //! 2. Where there is none, the last amendment wins, which is what a reconvert writes.
-//! 3. Where there is none either, the first insertion wins. So a retry neither changes an event nor revives a deleted one.
+//! 3. Otherwise the first insertion wins. So a retry neither changes an event nor revives a deleted one.
 //!
 //! An id's [`Claim`] remembers the winner so far. [`resolve`] compares positions only, so it ends with the same winner
 //! in whatever order it meets the writes, and however often.
@@ -20,11 +20,11 @@ pub struct Write {
     pub is_amendment: bool,
     /// Its offset on the events topic.
     pub position: i64,
-    /// Where it puts the event. None for a deletion.
+    /// The row key at which the event is stored, or None for a deletion.
     pub row_key: Option<RowKey>,
     /// The delivery that it came from, if any.
     pub receipt: Option<Receipt>,
-    /// When its retention began.
+    /// The time from which retention counts: the time of receipt, or of the replay that produced the event.
     pub received_at: Millis,
 }
 
@@ -44,26 +44,27 @@ impl Write {
         }
     }
 
-    /// A reconvert found that its delivery no longer gives this id, which is then free for another.
+    /// Whether a reconvert deleted the event because its delivery no longer produces this id. Unlike other deletions, a
+    /// retraction leaves the id free for a later insertion.
     pub fn is_retraction(&self) -> bool {
         self.is_amendment && self.change == Change::Delete
     }
 
-    /// Someone replaced or deleted the event on purpose.
+    /// Whether a client replaced or deleted the event explicitly, as opposed to an insertion or a reconvert.
     pub fn is_by_hand(&self) -> bool {
         self.rank() == 2
     }
 }
 
-/// What is remembered of an id.
+/// What the store remembers of an event id: which write has won, and which came first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub winner: Write,
-    /// The earliest write. Any other delivery with this id brought a copy.
+    /// The earliest write. Any other delivery with this id is a duplicate.
     pub first: Write,
-    /// Where the event was before the winner moved or deleted it.
+    /// The row key that the event had before the winner moved or deleted it.
     pub vacated: Option<RowKey>,
-    /// Set if format 1 had stored the event under another id, which this one then stands for.
+    /// The id under which format 1 had already stored this event, if any. Lookups are redirected to that id.
     pub former_id: Option<FormerId>,
 }
 
@@ -72,7 +73,7 @@ impl Claim {
         Self { winner: write, first: write, vacated: None, former_id: None }
     }
 
-    /// For an insertion whose event is already stored under `former_id`.
+    /// Makes the claim for an insertion whose event is already stored under `former_id`.
     pub fn standing_for(former_id: FormerId, write: Write) -> Self {
         Self { former_id: Some(former_id), ..Self::new(Write { row_key: None, ..write }) }
     }
@@ -91,12 +92,13 @@ impl Claim {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Resolution {
     pub claim: Claim,
-    /// The write is the winner, for the first time or again, and its event belongs at its row key.
+    /// Whether the write is the winner, for the first time or again, so that its event must be stored at its row key.
     pub wins: bool,
-    /// A place that must not hold this id's event.
+    /// A row key from which an outdated version of this event must be removed.
     pub clear: Option<RowKey>,
 }
 
+/// Decides whether `write` wins against the id's `current` claim, and what the claim becomes.
 pub fn resolve(current: Option<Claim>, write: Write, retention: Retention) -> Resolution {
     let wins = |claim: Claim| Resolution { claim, wins: true, clear: claim.vacated };
     let Some(current) = current else { return wins(Claim::new(write)) };
@@ -108,12 +110,12 @@ pub fn resolve(current: Option<Claim>, write: Write, retention: Retention) -> Re
         // The event had expired when this write came, so the id starts afresh.
         wins(Claim { vacated, ..Claim::new(write) })
     } else if is_later && current.winner.is_retraction() && write.change == Change::Insert {
-        // As an amendment, it also beats the insertions from before the retraction if those are read again.
+        // Ranking it as an amendment makes it beat the insertions from before the retraction, if those are read again.
         wins(Claim::new(Write { is_amendment: true, ..write }))
     } else if current.former_id.is_some() && write.change == Change::Insert {
         Resolution { claim: current, wins: false, clear: None }
     } else if write.position == current.winner.position {
-        // Read a second time, as after a crash that may have lost some of its rows.
+        // The winner is being read again, as after a crash that may have lost some of its rows.
         wins(current)
     } else if write.beats(&current.winner) {
         wins(Claim { winner: write, first, vacated, former_id: None })

@@ -1,7 +1,7 @@
 //! Exact counts without counters or transactions.
 //!
-//! A tally holds one partition's count together with the offsets that it has taken in, and counts an offset only if
-//! that is not among them. So a record can be read any number of times, and a gap can be filled later.
+//! A tally holds one partition's count together with the offsets that it covers, and counts a record only if its offset
+//! is not among them. So a record can be read any number of times, and a gap can be filled later.
 
 use foldhash::HashMap;
 use hookmill_proto::{EventKind, Millis};
@@ -11,7 +11,8 @@ use rangemap::RangeInclusiveSet;
 use crate::histogram::Histogram;
 use crate::{Group, Scope};
 
-/// Each restart leaves a gap in a tally's offsets, which a rewind can still fill. Older gaps are closed.
+/// The most runs of offsets that a tally keeps. Each restart leaves a gap between runs, which a rewind can still fill.
+/// Beyond this limit the oldest runs are merged.
 const MAX_RUNS: usize = 24;
 const HOUR_MS: Millis = 3_600_000;
 
@@ -55,6 +56,7 @@ impl Source {
     }
 }
 
+/// What a tally counts.
 #[derive(Clone, PartialEq, Eq, Hash, Oneof)]
 pub enum Subject {
     /// Events that were accepted.
@@ -68,27 +70,28 @@ pub enum Subject {
     Letters(Group),
 }
 
+/// The stored count of one subject, for one period and one source partition.
 #[derive(Clone, PartialEq, Message)]
 pub struct Tally {
     #[prost(oneof = "Subject", tags = "1, 2, 3")]
     pub subject: Option<Subject>,
     #[prost(sint64, tag = "4")]
     pub count: i64,
-    /// The first and last offset of each run that `count` takes in, in order.
+    /// The first and last offset of each run of offsets that `count` covers, in order.
     #[prost(int64, repeated, tag = "5")]
     offsets: Vec<i64>,
-    /// The times of receipt that were counted since `count` was last 0.
+    /// The earliest and the latest time of receipt that were counted since `count` was last 0.
     #[prost(int64, tag = "6")]
     pub first_seen: Millis,
     #[prost(int64, tag = "7")]
     pub last_seen: Millis,
-    /// Only of letters, and not in a tally that format 1 or a restore wrote.
+    /// When the open letters were received. Only tallies of letters have it, unless format 1 or a restore wrote them.
     #[prost(message, optional, tag = "8")]
     histogram: Option<Histogram>,
 }
 
 impl Tally {
-    /// Nothing yet, of all the offsets that a restore gives.
+    /// An empty tally whose next offset is 0. Restored records have negative offsets, and so come before that.
     pub fn before_offset_0(subject: Subject) -> Self {
         Self { subject: Some(subject), offsets: vec![-1, -1], ..Self::default() }
     }
@@ -106,7 +109,7 @@ impl Tally {
         }
     }
 
-    /// Every open letter of this tally was received within one of these.
+    /// Returns time ranges that together include the time of receipt of every open letter in this tally.
     pub fn open_times(&self) -> Vec<std::ops::RangeInclusive<Millis>> {
         self.histogram.clone().unwrap_or_else(|| self.one_bin()).open_times().collect()
     }
@@ -115,7 +118,7 @@ impl Tally {
         Histogram::of_one_bin(self.first_seen..=self.last_seen, self.count)
     }
 
-    /// The offset after the last that it has taken in.
+    /// The offset after the last one that the tally covers.
     pub fn next_offset(&self) -> i64 {
         self.offsets.last().map_or(0, |last| last + 1)
     }
@@ -141,7 +144,7 @@ struct Increment {
     by: i64,
 }
 
-/// What a batch means for one tally.
+/// The changes that a batch makes to one tally.
 pub struct TallyUpdate {
     pub scope: Scope,
     pub period: Period,
@@ -150,10 +153,10 @@ pub struct TallyUpdate {
     increments: Vec<Increment>,
 }
 
-/// One reader's counting. After a batch whose updates were not stored, start a new one.
+/// Collects one consumer's changes to the counts. If a batch's updates were not stored, start a new counter.
 #[derive(Default)]
 pub struct Counter {
-    /// Every tally has taken these in, whether or not they changed it.
+    /// The offsets that have been counted. Every tally covers them, whether or not they changed it.
     seen: HashMap<Source, Offsets>,
     subjects: HashMap<Subject, SubjectId>,
     increments: HashMap<(Scope, Period, Source, SubjectId), Vec<Increment>>,
@@ -185,7 +188,7 @@ impl Counter {
         let mut by_tally: HashMap<_, Vec<Increment>> = HashMap::default();
         for ((scope, hour, source, subject), increments) in self.increments.drain() {
             by_tally.entry((scope, Period::AllTime, source, subject)).or_default().extend(&increments);
-            // Letters are counted only while open, whenever they came.
+            // Letters have no hourly tallies, since only the number that is open now matters.
             if !matches!(subjects[&subject], Subject::Letters(_)) {
                 by_tally.insert((scope, hour, source, subject), increments);
             }
@@ -200,7 +203,7 @@ impl Counter {
         by_tally.into_iter().map(update).collect()
     }
 
-    /// `tally` is as stored, or the default if there is none.
+    /// Applies `update` to `tally`, which must be the stored one, or the default if none is stored.
     pub fn apply(&self, update: TallyUpdate, tally: &mut Tally) {
         let mut taken: Offsets = tally.offsets.as_chunks().0.iter().map(|[first, last]| *first..=*last).collect();
         if matches!(update.subject, Subject::Letters(_)) && tally.histogram.is_none() {

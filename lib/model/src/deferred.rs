@@ -1,7 +1,7 @@
-//! Which deliveries of a partition wait for a slow filter to be run aside.
+//! The deferred deliveries of a partition: those whose filter is slow, and is run later on a separate thread.
 //!
-//! A converter commits this beside its offset. So the next owner of the partition goes on with them, a trim spares
-//! them, and a read knows whether its app has any.
+//! A converter commits this as metadata with its offset. That lets the partition's next owner resume them, trimming
+//! keep them, and a read tell whether its app has any.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,19 +11,19 @@ use hookmill_proto::{Delivery, FORMAT, Purpose};
 
 use crate::AppId;
 
-/// So many fit in a commit's metadata.
+/// The number of streams that fit in a commit's metadata.
 const MAX_STREAMS: usize = 64;
 
 /// The deliveries of one app to one filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FilterStream {
     pub app: AppId,
-    /// The start of the filter's hash. Two that share it only share their wait.
+    /// The first two bytes of the filter's hash. A collision only makes two filters' deliveries wait together.
     filter: u16,
 }
 
 impl FilterStream {
-    /// Stands for the streams that found no room.
+    /// The catch-all for the streams beyond `MAX_STREAMS`.
     const OTHERS: Self = Self { app: 0, filter: 0 };
 
     pub fn of(delivery: &Delivery) -> Option<Self> {
@@ -34,7 +34,7 @@ impl FilterStream {
         Self::of(delivery).is_some_and(|own| self == own || self == Self::OTHERS)
     }
 
-    /// A converter's note about those of its deliveries that have these offsets.
+    /// Builds the marker record that says that this stream's deliveries in `offsets` were deferred or caught up with.
     pub fn note(self, purpose: Purpose, offsets: Range<i64>) -> Delivery {
         Delivery {
             format: FORMAT,
@@ -48,12 +48,12 @@ impl FilterStream {
     }
 }
 
-/// For each stream, offsets that span all of its deferred deliveries.
+/// For each stream, a range of offsets that includes all of its deferred deliveries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Deferred(BTreeMap<FilterStream, Range<i64>>);
 
 impl Deferred {
-    /// Other text, such as a sink's metadata, holds none.
+    /// Reads a commit's metadata. Any other text in it, such as a sink's metadata, is ignored.
     pub fn parse(metadata: &str) -> Self {
         let entry = |word: &str| {
             let [app, filter, start, end] =
@@ -88,14 +88,14 @@ impl Deferred {
         self.0.keys().filter(|stream| **stream != FilterStream::OTHERS).map(|stream| stream.app)
     }
 
-    /// The spans that may hold deliveries of that app, or of any.
+    /// The spans that may hold deliveries of `app`, or of any app if it is None.
     pub fn spans_of(&self, app: Option<AppId>) -> impl Iterator<Item = Range<i64>> {
         let is_meant =
             move |stream: FilterStream| stream == FilterStream::OTHERS || app.is_none_or(|app| app == stream.app);
         self.spans().filter(move |(stream, _)| is_meant(*stream)).map(|(_, span)| span)
     }
 
-    /// The offset before which nothing of that app, or of any, is deferred.
+    /// The lowest offset that may be deferred for `app`, or for any app if it is None. `i64::MAX` means none is.
     pub fn first_of(&self, app: Option<AppId>) -> i64 {
         self.spans_of(app).map(|span| span.start).min().unwrap_or(i64::MAX)
     }

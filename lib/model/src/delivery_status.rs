@@ -8,21 +8,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Group, Letter};
 
-/// With a destination's name, it stands in place of the connector in that destination's dead letters.
+/// A destination's dead letters have this prefix and the destination's name in place of a connector's name.
 pub const DESTINATION_PREFIX: &str = "destination:";
 
 /// Where each item of a delivery stands. A letter's key is its item, or None for the whole body.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DeliveryStatus {
     pub connector: String,
-    /// That of its latest conversion; 0 for no filter.
+    /// The filter version of the latest conversion, or 0 if no filter was used.
     pub filter_version: u32,
     pub item_count: u32,
     /// The event id of each item that was converted.
     pub stored: BTreeMap<u32, String>,
     pub dead: BTreeMap<Option<u32>, Dead>,
     pub discarded: BTreeMap<Option<u32>, ConnectorError>,
-    /// When a replay last closed a letter of it; 0 if none has.
+    /// When a replay last closed one of the delivery's letters, or 0 if none has.
     pub replayed_at: Millis,
     /// The items that were about a person who has been erased.
     pub erased: std::collections::BTreeSet<u32>,
@@ -123,12 +123,12 @@ impl DeliveryStatus {
         }
     }
 
-    /// It is about a change that was given up, and not about a request.
+    /// Whether this describes a change that could not be forwarded to a destination, rather than a received request.
     pub fn is_for_a_destination(&self) -> bool {
         self.connector.starts_with(DESTINATION_PREFIX)
     }
 
-    /// An open letter, with its group.
+    /// Returns the open letter for `item`, with its group.
     pub fn letter(&self, item: Option<u32>) -> Option<(Group, Letter)> {
         let Dead { ref error, attempts, grouped_at } = *self.dead.get(&item)?;
         let letter = Letter { message: error.message.clone(), attempts, item_count: self.item_count, grouped_at };
@@ -150,7 +150,7 @@ impl DeliveryStatus {
         }
     }
 
-    /// Once nothing of a delivery is open, a discard takes its body away.
+    /// Whether the stored body is removed, which happens once a letter was discarded and none is open.
     pub fn has_lost_its_body(&self) -> bool {
         self.dead.is_empty() && !self.discarded.is_empty()
     }
@@ -224,7 +224,8 @@ impl DeliveryStatus {
         if !outcome.converted.is_empty() || tried.keys().any(|letter| !self.dead.contains_key(letter)) {
             self.replayed_at = self.replayed_at.max(outcome.replayed_at);
         }
-        // Its events were published, whatever came first. A converter publishes none for a discarded letter.
+        // The replay's events were published, so they count whatever came before. A converter publishes none for a
+        // discarded letter.
         self.store(outcome);
     }
 

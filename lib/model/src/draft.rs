@@ -22,12 +22,12 @@ pub struct Draft<'a> {
     /// The target's type and id.
     pub target: Option<(Cow<'a, str>, Cow<'a, str>)>,
     pub properties: Object<'a>,
-    /// The time of receipt, if there is none.
+    /// The event's time. If it is None, the time of receipt is used.
     pub time: Option<EventTime>,
     pub pr_id: Option<Cow<'a, str>>,
 }
 
-/// Whose an event is and when it came.
+/// The app and channel that an event belongs to, and when it was received.
 #[derive(Clone, Copy, Debug)]
 pub struct Envelope<'a> {
     pub app: AppId,
@@ -37,7 +37,7 @@ pub struct Envelope<'a> {
     pub revision: i64,
 }
 
-/// A draft that keeps PredictionIO's rules and can be stored.
+/// A draft that follows PredictionIO's rules and can be stored.
 #[derive(Debug)]
 pub struct ValidEvent<'a>(Draft<'a>);
 
@@ -120,7 +120,7 @@ impl ValidEvent<'_> {
         self.0.time.is_some()
     }
 
-    /// What a located id spells out.
+    /// The time and entity hash that a located id encodes.
     pub fn time_and_entity(&self, envelope: Envelope<'_>) -> (Millis, EntityHash) {
         (self.time(envelope).millis(), EntityHash::of(&self.0.entity_type, &self.0.entity_id))
     }

@@ -1,4 +1,4 @@
-//! What follows from a record of the events topic.
+//! Values derived from a record of the events topic.
 
 use hookmill_proto::{Change, Event, EventKind, Via};
 
@@ -10,7 +10,7 @@ pub fn receipt(event: &Event) -> Option<Receipt> {
     Receipt::from_bytes(&event.origin.as_ref()?.receipt)
 }
 
-/// The record at `offset`, as `resolve` takes it.
+/// Converts the record at `offset` to the `Write` that `resolve` takes.
 pub fn write(event: &Event, id: &EventId, offset: i64) -> Write {
     let row_key = || id.row_key(event.event_time, EntityHash::of(&event.entity_type, &event.entity_id));
     Write {
@@ -23,7 +23,7 @@ pub fn write(event: &Event, id: &EventId, offset: i64) -> Write {
     }
 }
 
-/// Whether the stats count it by its own offset. A webhook's events are counted with their delivery's outcome.
+/// Whether the stats count this record directly. A webhook's events are counted from their delivery's outcome instead.
 pub fn is_counted_alone(event: &Event) -> bool {
     event.via() == Via::Api && event.change() != Change::Delete && event.repeat.is_none()
 }

@@ -1,6 +1,7 @@
 //! When a group's open letters were received, in a bounded number of bins.
 //!
-//! A closed letter keeps its row until retention removes it. With these bins, a list jumps over the times that hold only such rows.
+//! A closed letter keeps its row until retention removes it. The bins let a listing skip the time ranges that hold only
+//! closed letters.
 
 use std::ops::RangeInclusive;
 
@@ -8,7 +9,7 @@ use hookmill_proto::Millis;
 use prost::Message;
 
 const MAX_BINS: usize = 128;
-/// Jumping over fewer rows would save nothing.
+/// A bin grows until it has this many letters, since skipping fewer rows would save nothing.
 const MIN_LETTERS_PER_BIN: i64 = 64;
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -17,16 +18,16 @@ struct Bin {
     first: Millis,
     #[prost(int64, tag = "2")]
     last: Millis,
-    /// Negative for as long as a letter's closing has been counted and its opening has not.
+    /// The number of open letters. It can be negative while a letter's closing is counted and its opening is not.
     #[prost(sint64, tag = "3")]
     open: i64,
-    /// Open or closed.
+    /// The number of letters, open or closed.
     #[prost(int64, tag = "4")]
     letters: i64,
 }
 
-/// Bins are in order of time. They grow and merge but are never removed, so a letter's opening and its closing meet in one
-/// bin in whichever order they are counted.
+/// Bins are in order of time. They grow and merge but are never removed, so a letter's opening and its closing land in
+/// the same bin, whichever is counted first.
 #[derive(Clone, PartialEq, Message)]
 pub struct Histogram {
     #[prost(message, repeated, tag = "1")]
@@ -34,7 +35,7 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    /// For letters of which nothing more is known.
+    /// Makes a histogram for letters of which only the count and the overall time range are known.
     pub fn of_one_bin(times: RangeInclusive<Millis>, open: i64) -> Self {
         let bin = Bin { first: *times.start(), last: *times.end(), open, letters: open };
         Self { bins: Vec::from_iter((open != 0).then_some(bin)) }
@@ -55,7 +56,7 @@ impl Histogram {
         }
     }
 
-    /// Takes two neighbours that are both empty, or else the two with the fewest rows.
+    /// Merges two adjacent bins: two with no open letters if possible, or else the two with the fewest rows.
     fn merge_two(&mut self) {
         let cost = |at: &usize| {
             let (earlier, later) = (self.bins[at - 1], self.bins[*at]);
@@ -66,7 +67,7 @@ impl Histogram {
         (bin.last, bin.open, bin.letters) = (later.last, bin.open + later.open, bin.letters + later.letters);
     }
 
-    /// Every open letter was received within one of these.
+    /// Returns time ranges that together include the time of receipt of every open letter.
     pub fn open_times(&self) -> impl Iterator<Item = RangeInclusive<Millis>> {
         let runs = self.bins.split(|bin| bin.open == 0);
         runs.filter_map(|run| Some(run.first()?.first..=run.last()?.last))

@@ -21,15 +21,17 @@ pub struct LetterChange {
     pub item: Option<u32>,
     /// What the outcome added to the group's count: 1, 0 or -1.
     pub count: i64,
-    /// The letter after the whole history, so that an outcome read again reopens nothing. None if it left the group.
+    /// The letter as it stands after the whole history, so that reading an outcome again reopens nothing. None if the
+    /// letter is no longer open in this group.
     pub now: Option<Letter>,
 }
 
+/// What recording one outcome changes in the counts and the dead letters.
 #[derive(Debug, Default, PartialEq)]
 pub struct Effects {
     /// False if the history had this outcome already.
     pub is_new: bool,
-    /// For each item that gave an event for the first time, its index into the record's kinds.
+    /// For each item that gave an event for the first time, the event's index into `Outcomes::kinds`.
     pub event_kinds: Vec<u32>,
     /// Items that died at their first attempt.
     pub rejections: usize,
@@ -41,7 +43,8 @@ impl History {
         DeliveryStatus::of(&self.outcomes)
     }
 
-    /// None for a replay or a discard of a delivery that is not known, as when it has expired.
+    /// Adds an outcome and returns its effects. Returns None for a replay, discard or reconvert of an unknown delivery,
+    /// such as one that has expired.
     pub fn record(&mut self, outcome: Outcome) -> Option<Effects> {
         if self.outcomes.is_empty()
             && matches!(outcome.purpose(), Purpose::Replay | Purpose::Discard | Purpose::Reconvert)

@@ -15,9 +15,9 @@ const BASE32: Encoding = data_encoding_macro::new_encoding! { symbols: "01234567
 
 pub type AppId = u32;
 
-/// The id of a delivery: time of receipt (6 bytes), app (4), partition of the deliveries topic (2), chance (8).
+/// The id of a delivery: time of receipt (6 bytes), app (4), partition of the deliveries topic (2), random (8).
 ///
-/// With the partition in it, every later record about a delivery can follow the first one, in order.
+/// It includes the partition so that every later record about the delivery can follow the first one, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Receipt([u8; 20]);
 
@@ -51,12 +51,12 @@ impl Receipt {
         big_endian(&self.0[10..12]) as u16
     }
 
-    /// Where a later record about it goes. A restore may have brought it to topics with fewer partitions.
+    /// The partition for later records about this delivery. After a restore, the topics may have fewer partitions.
     pub fn partition_among(&self, partitions: u16) -> u16 {
         self.partition() % partitions
     }
 
-    /// Sorts at or before every receipt of that time and after all earlier ones.
+    /// A lower bound for scans: it sorts at or before every receipt of that time, and after all earlier ones.
     pub fn first_at(time: Millis) -> Self {
         let mut bytes = [0; 20];
         bytes[..6].copy_from_slice(&time.clamp(0, (1 << 48) - 1).to_be_bytes()[2..]);
@@ -78,7 +78,7 @@ impl FromStr for Receipt {
     }
 }
 
-/// Names an entity's partition of the index. Two entities may share one, so readers check each event.
+/// A hash that names an entity's partition in the entity index. Hashes can collide, so readers check each event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EntityHash(pub [u8; 6]);
 
@@ -88,7 +88,8 @@ impl EntityHash {
     }
 }
 
-/// What makes two copies one event. The top bit is set where it was made from the text of an id.
+/// The part of a row key that tells apart events with the same time and entity. Duplicates have the same identity. The
+/// top bit is set if it is a hash of an id's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Identity(pub [u8; 12]);
 
@@ -102,13 +103,13 @@ impl Identity {
         Self(bytes)
     }
 
-    /// An even spread over `count` partitions or shards.
+    /// Picks one of `count` partitions or shards, evenly.
     pub fn slot(&self, count: u16) -> u16 {
         (big_endian(&self.0[Self::SLOT_BYTES]) % u64::from(count)) as u16
     }
 }
 
-/// Where an event's row is: time (7 bytes), entity (6), identity (12). Row keys sort by time.
+/// The key of an event's row: time (7 bytes), entity (6), identity (12). Row keys sort by time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RowKey([u8; 25]);
 
@@ -123,7 +124,8 @@ impl RowKey {
         row_key
     }
 
-    /// The place that all copies with this time, entity and `identity` share.
+    /// The row key that all duplicates with this time, entity and `identity` share. A row key that is encoded in an
+    /// event id is called that id's home.
     pub fn home(time: Millis, entity: EntityHash, identity: &[&[u8]]) -> Self {
         Self::with_own_identity(time, entity, digest(identity))
     }
@@ -133,7 +135,7 @@ impl RowKey {
         Self::new(time, entity, Identity(identity))
     }
 
-    /// Sorts at or before every place of that time and after all earlier ones.
+    /// A lower bound for scans: it sorts at or before every row key of that time, and after all earlier ones.
     pub fn first_at(time: Millis) -> Self {
         let mut bytes = [0; 25];
         bytes[..7].copy_from_slice(&(time.clamp(-Self::BIAS, Self::BIAS) + Self::BIAS).to_be_bytes()[1..]);
@@ -160,12 +162,12 @@ impl RowKey {
         Identity(std::array::from_fn(|at| self.0[13 + at]))
     }
 
-    /// Whether the event's id spells out this place.
+    /// Whether this row key is a home, meaning that the event's id encodes it.
     pub fn is_home(&self) -> bool {
         self.0[13] & Identity::FROM_TEXT == 0 && EventTime::RANGE.contains(&self.time())
     }
 
-    /// The key of the claim that may point here.
+    /// The `EventId::claim_key` of the id whose event can be stored at this row key.
     pub fn claim_key(&self) -> Identity {
         if self.is_home() { Identity::of_text(&self.to_string()) } else { self.identity() }
     }
@@ -185,15 +187,15 @@ impl FromStr for RowKey {
     }
 }
 
-/// What an id says about its event, which decides how much it costs to tell a copy.
+/// What an id encodes about its event, which decides how much it costs to detect a duplicate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum IdKind {
-    /// It spells out the place where its event is first stored.
+    /// The id encodes the row key at which its event is first stored.
     Located(RowKey),
-    /// It spells out a time that all copies share, which need not be the event's. Neighbours in that time can be
-    /// looked up together.
+    /// The id encodes a time that all duplicates share, which need not be the event's time. Ids with nearby times can
+    /// be looked up together.
     Timed(RowKey),
-    /// It says nothing, and is looked up alone.
+    /// The id encodes nothing, so each one needs a lookup of its own.
     Opaque,
 }
 
@@ -204,7 +206,7 @@ pub struct EventId {
 }
 
 impl EventId {
-    /// Opens a timed id. It is no digit of base32hex.
+    /// The first character of a timed id. It is not a base32hex digit, so a located id never starts with it.
     const TIMED_PREFIX: char = 'w';
 
     /// Copies with the same time, entity and `identity` get the same id, and so land on the same rows.
@@ -212,7 +214,7 @@ impl EventId {
         Self::of_home(RowKey::home(time, entity, identity))
     }
 
-    /// The located id that spells out `home`.
+    /// The located id that encodes `home`.
     fn of_home(home: RowKey) -> Self {
         Self { text: BASE32.encode(&home.0), kind: IdKind::Located(home) }
     }
@@ -227,7 +229,7 @@ impl EventId {
 
     /// A located id that no other event has.
     pub fn random(time: Millis, entity: EntityHash, partition: u16) -> Self {
-        /// Puts an entity's events of one time in the order that they came.
+        /// Sorts events with the same entity and time in their order of arrival.
         static SERIAL: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(rand::random()));
         let mut identity: [u8; 12] = rand::random();
         identity[..4].copy_from_slice(&SERIAL.fetch_add(1, Ordering::Relaxed).to_be_bytes());
@@ -240,12 +242,13 @@ impl EventId {
         Self::on_partition(time, entity, identity, receipt.partition())
     }
 
-    /// The id of such an item once it is converted a second time, when two filters could give it two times or entities.
+    /// The id of an item with no sender's id when it is converted again. It is opaque, since two versions of a filter
+    /// could give the item different times or entities.
     pub fn of_replayed_item(receipt: &[u8], item: u32) -> Self {
         Self::opaque(&[b"receipt", receipt, &item.to_be_bytes()])
     }
 
-    /// Choosing the partition lets events that arrive together travel together.
+    /// Makes a located id that maps to `partition`, so that events which arrive together can be batched together.
     fn on_partition(time: Millis, entity: EntityHash, mut identity: [u8; 12], partition: u16) -> Self {
         identity[Identity::SLOT_BYTES].copy_from_slice(&partition.to_be_bytes());
         Self::of_home(RowKey::with_own_identity(time, entity, identity))
@@ -264,7 +267,7 @@ impl EventId {
         self.kind
     }
 
-    /// The place that a located id spells out.
+    /// The row key that a located id encodes, or None for other kinds of id.
     pub fn home(&self) -> Option<RowKey> {
         if let IdKind::Located(home) = self.kind { Some(home) } else { None }
     }
@@ -289,7 +292,7 @@ impl EventId {
     }
 }
 
-/// An id that format 1 made for a sender's event, where format 2 makes another.
+/// The id that format 1 derived for a sender's event, in the cases where format 2 derives a different one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FormerId {
     Located(RowKey),
@@ -339,7 +342,7 @@ impl From<EventId> for String {
     }
 }
 
-/// Each part goes in with its length, so that no two lists of parts collide.
+/// Hashes each part with its length, so that different lists of parts never give the same input.
 fn digest<const BYTES: usize>(parts: &[&[u8]]) -> [u8; BYTES] {
     let mut hasher = blake3::Hasher::new();
     for part in parts {

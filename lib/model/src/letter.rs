@@ -8,7 +8,7 @@ use prost::Message;
 
 use crate::{AppId, Receipt};
 
-/// Letters with one cause. The message is not part of it, since that holds the sender's values.
+/// The cause that a group of dead letters shares. It leaves out the message, which quotes the sender's values.
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct Group {
     #[prost(string, tag = "1")]
@@ -49,7 +49,8 @@ impl FromStr for GroupId {
     }
 }
 
-/// A receipt, then `-` and the item if only that died. Ids sort by time of receipt.
+/// A dead letter's id: the receipt, then `-` and the item's position if only that item died. Ids sort by time of
+/// receipt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct LetterId {
     pub receipt: Receipt,
@@ -85,7 +86,7 @@ impl FromStr for LetterId {
     }
 }
 
-/// What a list shows of a letter, and what a replay needs beside the body.
+/// A dead letter's stored row: what a listing shows, and what a replay needs besides the body.
 #[derive(Clone, PartialEq, Message)]
 pub struct Letter {
     #[prost(string, tag = "1")]
@@ -95,7 +96,7 @@ pub struct Letter {
     pub attempts: u32,
     #[prost(uint32, tag = "3")]
     pub item_count: u32,
-    /// As in `Dead`; 0 in format 1.
+    /// See `Dead::grouped_at`. It is 0 in format 1.
     #[prost(int64, tag = "4")]
     pub grouped_at: i64,
 }

@@ -1,7 +1,7 @@
 //! What to write so that a delivery has exactly the events that its connector gives now.
 //!
-//! An item with no id from its sender keeps its event's id. One whose sender's id has changed moves to the new id, so that
-//! a late retry is still a copy. What someone replaced or deleted by hand stays as it is.
+//! An item with no id from its sender keeps its event's id. An item whose sender's id has changed moves to the new id,
+//! so that a late retry is still seen as a duplicate. Events that were replaced or deleted by hand stay as they are.
 
 use std::collections::BTreeMap;
 
@@ -9,14 +9,14 @@ use foldhash::HashSet;
 
 use crate::{Claim, EventId, Receipt};
 
-/// Who has an id, as one delivery sees it.
+/// Who owns an event id, from the point of view of the delivery that is being reconverted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
     Nobody,
     ThisDelivery,
-    /// This delivery brought a copy.
+    /// Another delivery owns the id, so this delivery's item is a duplicate.
     AnotherDelivery,
-    /// It was replaced or deleted by hand.
+    /// The event was replaced or deleted by hand.
     Operator {
         was_this_delivery: bool,
     },
@@ -49,18 +49,18 @@ pub struct HeldId {
 /// An event that the connector gives now.
 pub struct NewItem {
     pub item: u32,
-    /// None if its sender gave it no id.
+    /// The id derived from the sender's own id, or None if the sender gave none.
     pub id: Option<HeldId>,
 }
 
-/// A number is a position among the new items.
+/// One write of a reconvert. Each `usize` is an index into the new items.
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Insert(usize, EventId),
-    /// It is needed only if the stored event differs.
+    /// The caller can skip this step if the stored event is unchanged.
     Amend(usize, EventId),
     Retract(EventId),
-    /// So that a retry does not bring back under this id what was deleted or replaced under another.
+    /// Blocks an item's new id, so that a retry cannot revive an event that was deleted or replaced under its old id.
     Delete(EventId),
 }
 
@@ -69,11 +69,12 @@ pub struct Plan {
     /// The id of each item afterwards.
     pub ids: BTreeMap<u32, EventId>,
     pub steps: Vec<Step>,
-    /// Some item found its id taken by another delivery.
+    /// Whether another delivery already owns some item's id.
     pub has_copies: bool,
 }
 
-/// An old item that `stays`, because it now fails or was discarded, keeps its event.
+/// Plans the writes that turn the `old` items' events into the `new` ones. `stays` picks the old items that keep their
+/// event because they now fail or were discarded.
 pub fn plan(receipt: Receipt, old: &BTreeMap<u32, HeldId>, new: &[NewItem], stays: impl Fn(u32) -> bool) -> Plan {
     let old_ids = HashSet::from_iter(old.values().map(|old| &old.id));
     let new_ids = HashSet::from_iter(new.iter().filter_map(|new| Some(&new.id.as_ref()?.id)));

@@ -46,20 +46,20 @@ impl fmt::Display for Scope {
 /// How long after their receipt events are kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
-    /// None for ever.
+    /// None keeps events for ever.
     pub limit: Option<Millis>,
-    /// What an earlier, shorter limit had reached. A longer one brings nothing back.
+    /// The cutoff that an earlier, shorter limit had reached, so that raising the limit revives no expired event.
     pub expired_before: Option<Millis>,
 }
 
 impl Retention {
-    /// What was received before this time has expired by `now`.
+    /// Returns the retention cutoff: whatever was received before it has expired by `now`.
     pub fn kept_since(self, now: Millis) -> Millis {
         self.limit.map(|limit| now.saturating_sub(limit)).max(self.expired_before).unwrap_or(Millis::MIN)
     }
 }
 
-/// Where a deletion of data cuts the topics: their end offsets, by partition. What stands before them is deleted.
+/// The topics' end offsets, by partition, when a channel's data was deleted. Records before them count as deleted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cut {
     pub deliveries: Vec<i64>,
@@ -76,7 +76,7 @@ impl Cut {
     }
 }
 
-/// A channel's history of deletions. One that is deleted stays in the catalog, since the topics may still name it.
+/// A channel's history of deletions. A deleted channel stays in the catalog, since records may still name it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Channel {
@@ -84,17 +84,17 @@ pub struct Channel {
     #[serde(alias = "cutoff")]
     pub generation: i64,
     pub deleted: bool,
-    /// The revision of the catalog that made it again after it was deleted.
+    /// The catalog revision in which the channel was created again after being deleted.
     pub recreated_in: i64,
     pub cut: Option<Cut>,
-    /// Its data has been deleted, and the topics' ends have yet to be read.
+    /// Set from when the channel's data is deleted until the topics' end offsets have been read into `cut`.
     pub awaits_cut: bool,
-    /// When its data was last deleted. This decides nothing about a record.
+    /// When its data was last deleted. This time plays no part in deciding which records are deleted.
     pub emptied_at: Millis,
 }
 
 impl Channel {
-    /// None if the record's data has been deleted.
+    /// Returns the scope that a record belongs to, or None if the record's data has been deleted.
     pub fn scope_of(&self, arrival: Arrival<'_>) -> Option<Scope> {
         let is_kept = match arrival.generation {
             Some(generation) => generation == self.generation,
@@ -114,9 +114,9 @@ pub struct Arrival<'a> {
     app: AppId,
     channel: &'a str,
     received_at: Millis,
-    /// Of the catalog that accepted it; 0 in format 1.
+    /// The revision of the catalog that accepted the record, or 0 in format 1.
     revision: i64,
-    /// Given by a replay or a discard, whose own offset says nothing of its letter's.
+    /// The generation of the dead letter that a replay or a discard is about. Their own offsets cannot tell that.
     generation: Option<i64>,
     source: Source,
     offset: i64,
@@ -135,7 +135,7 @@ impl<'a> Arrival<'a> {
         Self { app, channel, received_at, revision, generation, source: Source::Deliveries(partition), offset }
     }
 
-    /// `partition` and `offset` are those of the events topic. A webhook's event arrived with its delivery.
+    /// `partition` and `offset` are those of the events topic. A webhook's event uses its delivery's position instead.
     pub fn of_event(event: &'a Event, partition: u16, offset: i64) -> Self {
         let Event { app_id: app, ref channel, received_at, revision, generation, .. } = *event;
         let (source, offset) = match event.via() {

@@ -1,5 +1,5 @@
-//! The JSON that users see of events and errors. Events are written and read without these types, for speed, and the
-//! tests hold them to these schemas.
+//! The JSON that users see of events and errors. For speed, events are written and read without these types, and tests
+//! check them against these schemas.
 
 use hookmill_proto::{ConnectorError, Reason};
 use schemars::JsonSchema;

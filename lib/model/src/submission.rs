@@ -6,6 +6,7 @@ use crate::draft::check_name;
 use crate::json::Object;
 use crate::{Draft, EventId};
 
+/// A parsed event that has not been validated yet.
 #[derive(Debug)]
 pub struct Submission<'a> {
     pub draft: Draft<'a>,

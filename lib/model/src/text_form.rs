@@ -1,6 +1,7 @@
 //! JSON and schemas for the types that users see as text.
 
-/// For a type that has `Display` and `FromStr`. The rest is added to its schema.
+/// Implements serde's traits and `JsonSchema` as a string, for a type that has `Display` and `FromStr`. Any further
+/// arguments are added to the schema as keywords.
 #[macro_export]
 macro_rules! text_form {
     ($type:ty $(, $keyword:literal: $value:expr)*) => {

@@ -1,4 +1,4 @@
-//! Times: to the millisecond, with the offset that they came with.
+//! Event times, which have millisecond precision and keep the UTC offset that they came with.
 
 use std::fmt;
 use std::str::FromStr;
@@ -36,12 +36,12 @@ impl EventTime {
         self.offset_minutes
     }
 
-    /// For a sender whose times without an offset are documented to be UTC.
+    /// Parses a time, taking one without an offset as UTC. Use it only where the sender documents that.
     pub fn parse_assuming_utc(text: &str) -> Result<Self, String> {
         Self::parse(text, Some(Offset::UTC))
     }
 
-    /// For a field that is documented to be in seconds, however small its value.
+    /// Parses Unix time in seconds, without guessing the unit from the number of digits.
     pub fn from_unix_seconds(text: &str) -> Option<Self> {
         Self::checked(unix_millis(text, 3)?, Offset::UTC)
     }
@@ -106,7 +106,8 @@ impl fmt::Display for EventTime {
     }
 }
 
-/// `2024-03-01 10:00:00 UTC` and `2024-03-01 10:00:00 +0100 CET`, as ISO 8601 spells them.
+/// Rewrites forms such as `2024-03-01 10:00:00 UTC` and `2024-03-01 10:00:00 +0100 CET` as ISO 8601. Any other text
+/// gives an empty string.
 fn joined_offset(text: &str) -> String {
     let Some((at, _)) = text.match_indices(' ').find(|(at, _)| *at > "2024-03-01".len()) else {
         return String::new();
@@ -118,7 +119,7 @@ fn joined_offset(text: &str) -> String {
     }
 }
 
-/// The number of digits tells the unit, for times from 2001 to 2286. Other lengths could be two units.
+/// Infers the unit from the number of digits, which works for times from 2001 to 2286. Other lengths are ambiguous.
 fn unix_time(text: &str) -> Option<Millis> {
     match text.find('.').unwrap_or(text.len()) {
         9 | 10 => unix_millis(text, 3),

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, Result};
 
-/// SQLite's own handler backs off to 100 ms. Senders would feel that whenever a command writes, and a command would
-/// seldom get in between a busy server's writes.
+/// The interval between attempts to take a lock. SQLite's own busy handler backs off to 100 ms, which would delay
+/// senders whenever a command writes, and would seldom let a command in between a busy server's writes.
 const PAUSE: Duration = Duration::from_micros(200);
-/// About half a minute.
+/// With `PAUSE`, this makes a lock timeout of about half a minute.
 const MAX_PAUSES: i32 = 120_000;
 
 fn pause(pauses_so_far: i32) -> bool {
@@ -24,10 +24,10 @@ pub fn connect(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-/// Lets readers go on beside a writer. The file remembers it.
+/// Switches to WAL mode, in which readers run alongside a writer. The setting persists in the file.
 pub fn use_write_ahead_log(connection: &mut Connection) -> Result<()> {
-    // The switch turns a read lock into a write lock, for which SQLite does not call the handler. It is called here
-    // for every wait instead, so that the two do not multiply.
+    // The switch upgrades a read lock to a write lock, for which SQLite does not call the busy handler. So this loop
+    // does all the waiting, with the handler off so that the two timeouts do not multiply.
     connection.busy_timeout(Duration::ZERO)?;
     let mut pauses = 0;
     while let Err(error) = connection.execute_batch("PRAGMA journal_mode = WAL") {
@@ -39,20 +39,20 @@ pub fn use_write_ahead_log(connection: &mut Connection) -> Result<()> {
     connection.busy_handler(Some(pause))
 }
 
-/// For a file with no tables yet, so that `release_free_pages` can shrink it in small steps.
+/// Turns on incremental auto-vacuum in a new file, so that `release_free_pages` can shrink it in small steps.
 pub fn prepare_for_shrinking(connection: &Connection) -> Result<()> {
     // Setting it takes the write lock, which a command should not wait for.
     let is_new = connection.pragma_query_value(None, "page_count", |row| row.get::<_, i64>(0))? == 0;
     if is_new { connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL") } else { Ok(()) }
 }
 
-/// Gives some unused pages back to the file system, and tells whether that was all. The last step also empties the
-/// write-ahead log, so that nothing removed is left in either file.
+/// Returns some unused pages to the file system, and tells whether none are left. The last step also empties the
+/// write-ahead log, so that no deleted data remains in either file.
 pub fn release_free_pages(connection: &Connection) -> Result<bool> {
     const INCREMENTAL: i64 = 2;
     let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
     if pragma("auto_vacuum")? != INCREMENTAL {
-        // A file of format 1 is written anew, once.
+        // A file of format 1 has no auto-vacuum, and turning that on takes one full rewrite.
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; VACUUM;")?;
     }
     connection.pragma(None, "incremental_vacuum", 2048, |_| Ok(()))?;
@@ -72,7 +72,8 @@ pub fn is_damage(error: &rusqlite::Error) -> bool {
     matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
 }
 
-/// The files that a connection writes to. It would go on with them after they were removed, and all would be lost.
+/// The inodes of a database and its write-ahead log, to detect that one was removed or replaced. A connection would
+/// keep writing to the unlinked file, and those writes would be lost.
 #[derive(Clone)]
 pub struct OpenFiles([(PathBuf, Option<u64>); 2]);
 

@@ -29,7 +29,7 @@ impl Store {
         decode("a catalog", self.whole(Table::Mirror, MIRROR, row).await?).map(Some)
     }
 
-    /// A later revision stays.
+    /// Writes the catalog to the mirror, unless that already holds a later revision.
     pub async fn mirror_catalog(&self, catalog: &CatalogEdit) -> Result<()> {
         let (mut changes, stamp) = (self.changes(), Stamp(catalog.new_revision));
         changes.put(Table::Mirror, MIRROR, MIRROR_KEY.as_bytes(), catalog.encode_to_vec().into(), stamp);
@@ -37,7 +37,7 @@ impl Store {
         self.apply(changes).await
     }
 
-    /// Changes with every edit that a command of format 1 makes.
+    /// Returns a number that changes with every edit that a command of format 1 makes.
     pub async fn format_1_catalog_version(&self) -> Result<Option<i64>> {
         Ok(self.row(Table::Catalog, FORMAT_1_ENTRIES, FORMAT_1_VERSION_KEY).await?.map(|row| row.stamp.0))
     }

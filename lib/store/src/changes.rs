@@ -14,10 +14,10 @@ use crate::stamp::Stamp;
 use crate::table::Table;
 use crate::{Result, Store};
 
-/// Changes not yet stored. Within a phase their order does not matter: stamps decide.
+/// Changes not yet stored. Within a phase their order does not matter, since write timestamps decide.
 pub struct Changes {
     pub shards: u16,
-    /// When they are made. Nothing that they write is due for removal before then.
+    /// The time at which the changes are made. No row is entered in the expiry index for an earlier period.
     pub now: Stamp,
     pub listings: HashSet<(Listing, ExpiryPeriod)>,
     pub partitions: HashMap<(Phase, Table, Part), Vec<Change>>,
@@ -74,7 +74,8 @@ impl Store {
         self.apply_unless_listed(changes, &mut HashSet::default()).await
     }
 
-    /// Leaves out the listings in `listed`, and adds the others to it. After an error, `listed` is of no more use.
+    /// Like `apply`, but skips the listings in the cache `listed` and adds the others to it. After an error, the caller
+    /// must discard `listed`.
     pub(crate) async fn apply_unless_listed(
         &self,
         mut changes: Changes,
@@ -83,7 +84,7 @@ impl Store {
         changes.close_packs();
         changes.put_listings(listed);
         changes.index_for_expiry();
-        // The index has listings of its own.
+        // The expiry index's own buckets need listings too.
         changes.put_listings(listed);
         if changes.partitions.is_empty() { Ok(()) } else { self.backend.write(changes.into_partitions()).await }
     }
@@ -106,15 +107,15 @@ impl Store {
 /// The outcomes that share one row.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Pack {
-    /// One after another, in the order of `outcomes`.
+    /// The receipts, concatenated in the order of `outcomes`.
     #[prost(bytes = "vec", tag = "1")]
     pub receipts: Vec<u8>,
-    /// Left encoded, since a reader wants few of them.
+    /// Each outcome stays encoded, since a reader usually needs only a few.
     #[prost(bytes = "bytes", repeated, tag = "2")]
     pub outcomes: Vec<Bytes>,
 }
 
-/// Where a pack belongs.
+/// The bucket, time slot and topic partition that the deliveries of a pack share.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Slot {
     pub bucket: Bucket,

@@ -1,4 +1,4 @@
-//! Notes that one process leaves for the others.
+//! Status that one process stores for the others to read.
 
 use hookmill_model::{AppId, Millis};
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use crate::{Result, Store};
 const REPORT_KEY: &str = "chores";
 const QUEUE_REACHED_KEY: &str = "queue-reached";
 
-/// What stands in the way of the sink that trims topics and removes rows.
+/// The status of the janitor, the task in one sink that trims topics and removes rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ChoreReport {
@@ -18,7 +18,7 @@ pub struct ChoreReport {
     pub consumers: Vec<(String, u64, bool)>,
     /// The longest that a handled record stays on any topic.
     pub longest_retention_ms: Option<Millis>,
-    /// Set once the deliveries topic has been trimmed: the time from which it is whole.
+    /// The time from which the deliveries topic is complete, or None if it has never been trimmed.
     pub archive_since: Option<Millis>,
 }
 

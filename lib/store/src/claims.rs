@@ -20,6 +20,7 @@ use crate::{Result, Store, decode, format_1};
 /// The key of a claim that is alone in its partition.
 pub const LONE_KEY: &[u8] = b"c";
 
+/// The table, partition and key of the row that holds an id's claim.
 #[derive(Clone, Copy)]
 pub struct Address {
     pub table: Table,
@@ -53,7 +54,7 @@ impl Address {
 #[derive(Clone, Debug)]
 pub struct StoredClaim {
     pub claim: Claim,
-    /// Of the latest rows that were written for this id.
+    /// The write timestamp of the latest rows that were written for this id.
     pub stamp: Stamp,
     /// For a located id, the row that holds the claim.
     pub home_row: Option<Row>,
@@ -76,19 +77,19 @@ struct EncodedWrite {
     is_amendment: bool,
 }
 
-/// A claim, and beside an event also the rest of its origin.
+/// The stored form of a claim. In an event's row it also holds the event's origin and checksum.
 #[derive(Clone, PartialEq, Message)]
 pub struct Note {
     #[prost(message, required, tag = "1")]
     winner: EncodedWrite,
-    /// Absent if it is the winner.
+    /// The earliest write, left out if that is the winner.
     #[prost(message, optional, tag = "2")]
     first: Option<EncodedWrite>,
     #[prost(bytes = "bytes", tag = "3")]
     vacated: Bytes,
     #[prost(bytes = "bytes", tag = "4")]
     former_id: Bytes,
-    /// Without the receipt, which the winner has.
+    /// The event's origin without its receipt, which is in `winner`.
     #[prost(message, optional, tag = "5")]
     origin: Option<Origin>,
     /// The CRC-32 of the event's JSON.
@@ -96,14 +97,14 @@ pub struct Note {
     checksum: Option<u32>,
 }
 
-/// A `Note`, of which the rest is not needed.
+/// Decodes only the checksum of a `Note`.
 #[derive(Clone, PartialEq, Message)]
 pub struct NotedChecksum {
     #[prost(fixed32, optional, tag = "6")]
     pub checksum: Option<u32>,
 }
 
-/// What a note says of the event in whose row it stands.
+/// The parts of a note that describe the event in the same row, as opposed to the claim.
 pub struct Beside {
     pub row_key: RowKey,
     pub origin: Option<Origin>,
@@ -137,7 +138,7 @@ impl Note {
         note.encode_to_vec().into()
     }
 
-    /// None in a row that format 1 wrote.
+    /// Decodes the note of an event's row. Returns None if format 1 wrote the row.
     pub fn of_event(row: &Row) -> Result<Option<Self>> {
         (!row.note.is_empty()).then(|| decode("an event's note", row.note.clone())).transpose()
     }
@@ -197,7 +198,7 @@ impl Store {
         let addresses = Vec::from_iter(ids.iter().map(|(scope, id)| Address::of(*scope, id, self.shards)));
         let rows = self.rows_at(&addresses).await?;
 
-        // Format 1 wrote no notes, and kept the claim of a located id apart once its event was replaced or deleted.
+        // Format 1 wrote no notes. Once it replaced or deleted a located id's event, it kept the claim in `claims`.
         let is_noteless = |at: &usize| {
             addresses[*at].table == Table::Events && rows[*at].as_ref().is_some_and(|row| row.note.is_empty())
         };

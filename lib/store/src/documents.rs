@@ -19,7 +19,7 @@ pub enum Collection {
     KeyUses,
     KeyDeliveries,
     Forwarders,
-    /// How far each destination has come.
+    /// The forwarding progress of each destination.
     Destinations,
     Drafts,
 }
@@ -40,7 +40,7 @@ impl Collection {
 }
 
 impl Store {
-    /// A document with a higher `version` stays.
+    /// Stores a document, unless the stored one has a higher `version`.
     pub async fn put_document(
         &self,
         collection: Collection,
@@ -56,7 +56,7 @@ impl Store {
         self.apply(changes).await
     }
 
-    /// For documents that are a time, of which the latest stays.
+    /// Stores documents that each consist of one time. For each id, the latest time wins.
     pub async fn put_times(&self, collection: Collection, times: &[(String, Millis)]) -> Result<()> {
         let mut changes = self.changes();
         for (id, time) in times {
@@ -79,7 +79,7 @@ impl Store {
         }
     }
 
-    /// By id. Those that only a later release can read are left out.
+    /// Returns a collection's documents by id. It skips any that cannot be parsed, such as those of a later release.
     pub async fn documents<T: DeserializeOwned>(&self, collection: Collection) -> Result<HashMap<String, T>> {
         let mut documents = HashMap::default();
         for row in self.scan_partition(Table::Admin, collection.part(), KeyRange::all()).all().await? {

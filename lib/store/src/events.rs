@@ -17,14 +17,14 @@ use crate::table::Table;
 use crate::timeline::{TimelineScan, numbers};
 use crate::{Result, Store, StoreError, decode, format_1};
 
-/// A scan starts with no more, since nothing is known of their size yet.
+/// The most events in a scan's first page, since their size is not known yet.
 const FIRST_EVENTS: usize = 32;
 
 fn bucket_of(scope: Scope, row_key: RowKey, shards: u16) -> Bucket {
     Bucket::of_row_key(scope, Series::Events, row_key, shards)
 }
 
-/// Format 1 stored no checksum.
+/// Verifies an event's JSON against its checksum. Rows of format 1 have no checksum, and always pass.
 pub(crate) fn check_event(row_key: RowKey, row: &Row, json: &[u8]) -> Result<()> {
     let NotedChecksum { checksum } = decode("an event's note", row.note.clone())?;
     match checksum.is_none_or(|checksum| checksum == crc32fast::hash(json)) {
@@ -34,14 +34,15 @@ pub(crate) fn check_event(row_key: RowKey, row: &Row, json: &[u8]) -> Result<()>
 }
 
 impl Row {
-    /// Stands where an event was. A tombstone would be purged in time, and a frozen worker could then revive the event.
+    /// An empty row that marks a deleted or moved event. A real tombstone would be purged in time, and a frozen worker
+    /// could then revive the event.
     pub fn blank(row_key: RowKey, stamp: Stamp) -> Self {
         Self::new(row_key.as_bytes(), Bytes::new(), stamp)
     }
 }
 
 impl Changes {
-    /// A row of the events table, with all that leads to it.
+    /// Writes a row of the events table, with its entry in the entity index and its bucket's listings.
     pub fn put_event_row(&mut self, phase: Phase, scope: Scope, row: Row) {
         let row_key = RowKey::from_bytes(&row.key).expect("an event's key is its place");
         let (bucket, stamp) = (bucket_of(scope, row_key, self.shards), row.stamp);
@@ -54,7 +55,7 @@ impl Changes {
         self.list(bucket, stamp.time(), stamp);
     }
 
-    /// Removes what an event has outside its own row.
+    /// Removes an event's chunks and its entry in the entity index.
     pub fn remove_event_parts(&mut self, scope: Scope, row_key: RowKey, stamp: Stamp) {
         self.remove_event_chunks(scope, row_key, stamp);
         self.remove(Table::Entities, index_of(scope, row_key), row_key.as_bytes(), stamp);
@@ -79,17 +80,17 @@ pub struct EventRow {
 }
 
 impl EventRow {
-    /// None for a blank row.
+    /// Wraps a row of the events table. Returns None for a blank row, which holds no event.
     pub(crate) fn new(scope: Scope, row: Row) -> Option<Self> {
         Some(Self { row_key: RowKey::from_bytes(&row.key).filter(|_| !row.value.is_empty())?, scope, row })
     }
 
-    /// Whether its content takes reads of its own.
+    /// Whether the event's JSON is split into chunks, which take further reads.
     pub fn is_large(&self) -> bool {
         crate::large::is_split(&self.row)
     }
 
-    /// When its retention began.
+    /// The time from which the event's retention counts.
     pub fn received_at(&self) -> Result<Millis> {
         let unnoted = || format_1::upgraded_stamp(self.row.stamp).time();
         Ok(Note::of_event(&self.row)?.map_or_else(unnoted, |note| note.received_at()))
@@ -99,12 +100,13 @@ impl EventRow {
         Ok(time == Millis::MIN || self.received_at()? >= time)
     }
 
-    /// The offset of its write on the events topic. None if that has no journal, as after an upgrade or a restore.
+    /// The offset of the event's write on the events topic. None if the write is not in the journal, as for events from
+    /// before an upgrade or a restore.
     pub fn position(&self) -> Result<Option<i64>> {
         Ok(Note::of_event(&self.row)?.map(|note| note.position()).filter(|position| *position >= 0))
     }
 
-    /// Empty for an event that format 1 stored.
+    /// Where the event came from. The origin is empty for an event that format 1 stored.
     pub fn origin(&self) -> Result<Origin> {
         Ok(Note::of_event(&self.row)?.map(Note::into_origin).unwrap_or_default())
     }
@@ -113,9 +115,9 @@ impl EventRow {
 #[derive(Clone, Debug)]
 pub struct EventRange {
     pub times: Range<Millis>,
-    /// Narrows the scan to about this entity's events.
+    /// Narrows the scan to this entity's events, and those of any entity with the same hash.
     pub entity: Option<EntityHash>,
-    /// Start past this place.
+    /// The scan starts after this row key.
     pub after: Option<RowKey>,
     pub reversed: bool,
     /// How many events the caller expects to need.
@@ -134,7 +136,7 @@ enum Route {
 }
 
 impl EventScan {
-    /// The next rows in order, perhaps none yet; None at the end.
+    /// Returns the next page of events in order, which may be empty, or None at the end.
     pub async fn round(&mut self) -> Result<Option<Vec<EventRow>>> {
         let scope = self.scope;
         Ok(match &mut self.route {
@@ -165,7 +167,7 @@ impl Store {
         Ok(rows.into_iter().zip(row_keys).map(|(row, (scope, _))| EventRow::new(*scope, row?)).collect())
     }
 
-    /// Whether the index of its entity has each place.
+    /// Returns, for each row key, whether the entity index has it.
     pub async fn are_indexed(&self, row_keys: &[(Scope, RowKey)]) -> Result<Vec<bool>> {
         let keys = row_keys.iter().map(|(scope, row_key)| (index_of(*scope, *row_key), &row_key.as_bytes()[..]));
         Ok(self.rows(Table::Entities, keys).await?.iter().map(Option::is_some).collect())

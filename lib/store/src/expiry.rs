@@ -1,6 +1,6 @@
 //! The expiry index: which partitions were written to in each period of time.
 //!
-//! Events are kept by their own time, and expire by their time of receipt. With this index, removing a period's events
+//! Events are partitioned by event time, but expire by time of receipt. With this index, removing a period's events
 //! takes one deletion for each partition and no read of any event.
 
 use std::io::Write;
@@ -15,16 +15,18 @@ use crate::stamp::{ExpiryPeriod, Stamp};
 use crate::table::Table;
 use crate::{Result, StoreError};
 
-/// Below the size at which a value is split.
+/// The size at which an index row is full. It is below the size at which a value is split into chunks.
 const ROW_BYTES: usize = 200 * 1024;
 
 impl Changes {
-    /// When a row with that stamp is due. A row written late is not entered in a period that may have been removed.
+    /// Returns the expiry period of a row with that write timestamp. It is never a past period, since that may already
+    /// have been removed.
     pub fn expiry_of(&self, stamp: Stamp) -> ExpiryPeriod {
         ExpiryPeriod::of(stamp.max(self.now))
     }
 
-    /// A row of the index has a line for each partition: the table, a space, and the name after the scope's.
+    /// Enters the partitions being written in the expiry index. An index row has a line for each partition: the table,
+    /// a space, and the partition's name without its scope.
     pub fn index_for_expiry(&mut self) {
         let mut rows: HashMap<(Scope, ExpiryPeriod), Vec<Vec<u8>>> = HashMap::default();
         let mut enter = |table: Table, part: Part, period| {
@@ -49,7 +51,7 @@ impl Changes {
             let bucket = Bucket { scope, series: Series::Expiry, number: period.0, shard: self.any_shard() };
             for value in values {
                 let key = [&sortable(period.0)[..], &rand::random::<[u8; 8]>()].concat();
-                // Before the rows that it names, so that none of them can be left behind for good.
+                // The index row is written first, so that a failure cannot leave rows that would never expire.
                 let row = Row::new(&key, value.into(), period.last_stamp());
                 self.put_row(Phase::Before, Table::Expiry, Part::Bucket(bucket), row);
             }
@@ -57,7 +59,7 @@ impl Changes {
         }
     }
 
-    /// The same throughout a process, so that its rows share few partitions.
+    /// Picks a random shard once for each process, so that the process's index rows share few partitions.
     fn any_shard(&self) -> u16 {
         static CHOICE: std::sync::LazyLock<u16> = std::sync::LazyLock::new(rand::random);
         *CHOICE % self.shards

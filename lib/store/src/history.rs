@@ -19,7 +19,7 @@ fn no_scope() -> Scope {
 pub struct HistoryScan(TimelineScan);
 
 impl HistoryScan {
-    /// The next entries, newest first, perhaps none yet; None at the end.
+    /// Returns the next page of entries, newest first, which may be empty, or None at the end.
     pub async fn round(&mut self) -> Result<Option<Vec<HistoryEntry>>> {
         let rows = self.0.round().await?;
         rows.map(|rows| rows.into_iter().map(|row| decode("an entry of the history", row.value)).collect()).transpose()

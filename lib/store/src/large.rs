@@ -15,18 +15,18 @@ pub const CHUNK_BYTES: usize = 256 * 1024;
 const CHUNKS_PER_READ: u32 = 16;
 const POINTER: &str = "#split ";
 
-/// Shared by every version of a row's value.
+/// The key prefix that the pieces of every version of a row's value share.
 fn prefix(table: Table, key: &[u8]) -> Vec<u8> {
     [table.name().as_bytes(), b"/", key, b"/"].concat()
 }
 
-/// With the hash in the key, two copies that differ cannot mix their pieces.
+/// The key includes the value's hash, so that the pieces of two different values cannot mix.
 fn chunk_key(table: Table, key: &[u8], hash: &str, number: u32) -> Bytes {
     [&prefix(table, key), hash.as_bytes(), &number.to_be_bytes()].concat().into()
 }
 
 impl KeyRange {
-    /// Of the pieces of every row whose key starts with `start`.
+    /// The key range of the pieces of every row whose key starts with `start`.
     pub fn of_chunks(table: Table, start: &[u8]) -> Self {
         Self::starting_with(&[table.name().as_bytes(), b"/", start].concat())
     }

@@ -22,15 +22,16 @@ const PART: Part = Part::Named("meta");
 const LAYOUT_KEY: &str = "layout";
 const END_OFFSETS_KEY: &str = "end-offsets";
 
-/// One shard takes about this many partitions' worth of one app's traffic.
+/// A time bucket has one shard for every this many partitions of a topic.
 const PARTITIONS_PER_SHARD: u16 = 8;
 
+/// The store's schema version, and the settings that are fixed when it is created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     pub schema: u32,
-    /// Of every topic but the catalog. Ids choose their partition by it, so it cannot change.
+    /// The partition count of every topic but the catalog. Ids are mapped to partitions by it, so it cannot change.
     pub partitions: u16,
-    /// Format 1 kept this here. It is in the catalog once the upgrade has ended.
+    /// The amount added to the topics' offsets. Format 1 kept it here, and the upgrade moves it to the catalog.
     #[serde(default, skip_serializing)]
     pub offset_base: i64,
     /// Set from when format 1's processes are shut out until its rows and its catalog have been converted.
@@ -66,23 +67,24 @@ impl Connection {
         self.backend.schema(replication).await
     }
 
-    /// Adds the tables and columns that are missing, and so needs no admin right where none is.
+    /// Adds the missing tables and columns. If none is missing, it needs no permission to change the schema.
     pub async fn create_tables(&self, replication: Option<u16>) -> Result<()> {
         if self.backend.has_tables().await? { Ok(()) } else { self.backend.create_tables(replication).await }
     }
 
-    /// None until a layout has been pinned.
+    /// Returns the store's layout, or None until one has been pinned.
     pub async fn layout(&self) -> Result<Option<Layout>> {
         if self.backend.has_tables().await? { self.store(1).layout().await } else { Err(StoreError::NoSchema) }
     }
 
-    /// Fixes the layout of a new store. Processes that race to do so all have the number from the same topics.
+    /// Records the layout of a new store. A race is harmless, since every process takes `partitions` from the same
+    /// topics.
     pub async fn pin(&self, partitions: u16) -> Result<Layout> {
         let layout = Layout { schema: SCHEMA, partitions, offset_base: 0, is_converting: false };
         self.store(partitions).put_meta(LAYOUT_KEY, &layout, None).await.map(|()| layout)
     }
 
-    /// `partitions` is that of the layout.
+    /// Returns a handle to the store. `partitions` must be the layout's partition count.
     pub fn store(&self, partitions: u16) -> Store {
         let shards = partitions.div_ceil(PARTITIONS_PER_SHARD);
         Store { backend: self.backend.clone(), clock: self.clock.clone(), shards, written: self.written.clone() }
@@ -90,7 +92,7 @@ impl Connection {
 }
 
 impl Store {
-    /// None until one has been pinned. A later release's is an error.
+    /// Returns the layout, or None until one has been pinned. A later release's schema is an error.
     pub async fn layout(&self) -> Result<Option<Layout>> {
         #[derive(Deserialize)]
         struct Version {

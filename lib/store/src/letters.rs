@@ -15,7 +15,8 @@ use crate::timeline::TimelineScan;
 use crate::{Result, Store, StoreError, decode};
 
 impl Changes {
-    /// None closes the letter. That leaves an empty row, which a late copy of an earlier outcome cannot beat.
+    /// Writes a letter, or closes it if `letter` is None. Closing leaves an empty row, which a late duplicate of an
+    /// earlier outcome cannot overwrite.
     pub fn set_letter(&mut self, scope: Scope, group: GroupId, id: LetterId, letter: Option<&Letter>, stamp: Stamp) {
         let bucket = Bucket::of_receipt(scope, Series::Letters(group), id.receipt, self.shards);
         let value = letter.map_or_else(Bytes::new, |letter| letter.encode_to_vec().into());
@@ -27,10 +28,10 @@ impl Changes {
 pub struct LetterScan(TimelineScan);
 
 impl LetterScan {
-    /// The next open letters, newest first, perhaps none yet; None at the end.
+    /// Returns the next page of open letters, newest first, which may be empty, or None at the end.
     pub async fn round(&mut self) -> Result<Option<Vec<(LetterId, Letter)>>> {
         let Some(rows) = self.0.round().await? else { return Ok(None) };
-        // Closed letters are only passed over, so they need no short pages.
+        // Closed letters are skipped cheaply, so pages may grow while they hold nothing else.
         self.0.keep_pages_short(rows.iter().any(|row| !row.value.is_empty()));
         let open = rows.into_iter().filter(|row| !row.value.is_empty()).map(|row| {
             let id = LetterId::from_bytes(&row.key).ok_or(StoreError::Corrupt("a dead letter's key"))?;

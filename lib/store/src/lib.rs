@@ -73,7 +73,7 @@ pub enum StoreError {
     /// Trying again will not help.
     #[error("the store cannot be used with these settings: {0}")]
     Misconfigured(String),
-    /// Only of the embedded back end, whose file cannot be relied on any more.
+    /// The embedded back end's file is damaged or gone, and cannot be relied on any more.
     #[error("{0}: {HOW_TO_RECOVER}")]
     Damaged(String),
     #[error("the store lacks tables that this release needs: run `hookmill migrate`")]
@@ -88,7 +88,7 @@ pub enum StoreError {
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 
-/// Cheap to clone.
+/// A handle to the store. It is cheap to clone.
 #[derive(Clone)]
 pub struct Store {
     backend: Arc<dyn backend::Backend>,
@@ -99,7 +99,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// Changes when a request finds its servers gone. They may come back without the writes of the last `sync_window`.
+    /// Returns a channel that is notified when a request finds the servers gone. They may come back without the writes
+    /// of the last `sync_window`.
     pub fn disconnections(&self) -> tokio::sync::watch::Receiver<()> {
         self.backend.disconnections()
     }
@@ -109,7 +110,7 @@ impl Store {
         self.backend.damage().map(StoreError::Damaged)
     }
 
-    /// In the local datacenter. None for the embedded store.
+    /// Returns the replication in the local datacenter, or None for the embedded store.
     pub async fn replication(&self) -> Result<Option<Replication>> {
         self.backend.replication().await
     }
@@ -119,7 +120,8 @@ impl Store {
         self.backend.scrub().await
     }
 
-    /// Waits until what has been written is on disk. It fails if the store was away after `since` was taken from `disconnections`.
+    /// Waits until what has been written is on disk. Fails if the store has disconnected since `since` was obtained
+    /// from `disconnections`.
     pub async fn await_sync(&self, since: &tokio::sync::watch::Receiver<()>) -> Result<()> {
         tokio::time::sleep(self.sync_window()).await;
         self.layout().await?;

@@ -13,7 +13,7 @@ pub fn bucket_group_of(bucket_number: i64) -> i64 {
 /// A row in one of the lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Listing {
-    /// With the hour in which rows were received, which format 1 made part of the key.
+    /// A bucket and the hour in which its rows were received. Format 1 made that hour part of the key.
     Bucket(Bucket, i64),
     BucketGroup(Scope, Series, i64),
     Year(Scope, i64),

@@ -8,11 +8,11 @@ use crate::{EventRow, Result, Store};
 /// What is stored under an id.
 #[derive(Clone, Debug)]
 pub struct Lookup {
-    /// The id that was asked for, or the one from format 1 that it stands for.
+    /// The id that was asked for, or the format 1 id that its claim redirects to.
     pub id: EventId,
-    /// None if nothing was ever written under it, or that has expired and been removed.
+    /// The id's claim. None if the id was never written, or if its claim has expired and been removed.
     pub claim: Option<Claim>,
-    /// None also if the event was deleted.
+    /// The stored event. None if there is no claim, or if the event was deleted.
     pub event: Option<EventRow>,
 }
 

@@ -1,7 +1,8 @@
-//! The outcomes of deliveries that went well, many to a row. Nearly all do, and a row costs more than its bytes.
+//! A pack is one row with the outcomes of many successful deliveries. Nearly all succeed, so this saves most of the
+//! per-row overhead.
 //!
-//! A pack holds deliveries of one partition and one short slot of time, so a receipt says where to look. Reading a topic
-//! again may put an outcome in a second pack, which does no harm.
+//! A pack holds deliveries of one partition and one short slot of time, so a receipt says where to look. Reading a
+//! topic again may put an outcome in a second pack, which does no harm.
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -15,11 +16,11 @@ use crate::part::{Bucket, Part, Series, from_sortable, sortable};
 use crate::table::Table;
 use crate::{Result, Store, StoreError, decode};
 
-/// A lookup reads every pack of its slot. This divides the receipts' buckets evenly.
+/// The length of a time slot. A lookup reads every pack of its slot. It must divide a receipt bucket's length evenly.
 pub const SLOT_MS: Millis = 16;
 /// A larger outcome is worth a row of its own.
 const MAX_PACKED_EVENTS: usize = 16;
-/// No receipt starts with it.
+/// The first byte of a pack's key. No receipt starts with it.
 pub const PREFIX: u8 = b'p';
 
 impl Slot {
@@ -36,7 +37,7 @@ impl Slot {
     }
 }
 
-/// The bucket of a row whose key is a receipt, or that of a pack.
+/// Returns the bucket of a row from its key, which is either a receipt or a pack's key.
 pub fn bucket_of_key(scope: Scope, key: &[u8], shards: u16) -> Result<Bucket> {
     let receipt = match key {
         [PREFIX, slot @ ..] => {
@@ -57,7 +58,7 @@ pub fn keys() -> KeyRange {
     KeyRange::starting_with(&[PREFIX])
 }
 
-/// Of the packs that may hold receipts of those times.
+/// The key range of the packs that may hold receipts from `times`.
 pub fn keys_within(times: &std::ops::Range<Millis>) -> KeyRange {
     let key = |time| [&[PREFIX][..], &sortable(time)].concat();
     KeyRange::new(&key(times.start / SLOT_MS * SLOT_MS), &key(times.end))
@@ -83,7 +84,7 @@ impl Changes {
         pack.outcomes.push(outcome.encode_to_vec().into());
     }
 
-    /// With a hash of its content in its key, a pack never overwrites one that differs.
+    /// Turns the collected packs into rows. The key includes a hash of the content, so different packs never collide.
     pub(crate) fn close_packs(&mut self) {
         for (slot, pack) in std::mem::take(&mut self.packs) {
             let value = pack.encode_to_vec();

@@ -8,16 +8,17 @@ use hookmill_model::{EntityHash, GroupId, Identity, Millis, Receipt, RowKey, Sco
 use crate::stamp::ExpiryPeriod;
 use crate::table::Table;
 
-/// Rows that are kept in order of time, in buckets.
+/// A kind of row that is kept in order of time, in partitions that each cover one time bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Series {
     Events,
-    /// Those of timed ids.
+    /// The claims of timed ids.
     Claims,
     Expiry,
     /// Bodies share the receipts' buckets.
     Receipts,
     Letters(GroupId),
+    /// The hourly tallies.
     Hours,
     /// What operators did.
     History,
@@ -43,7 +44,7 @@ impl Series {
         time.div_euclid(match self {
             Self::Events | Self::Claims | Self::Refused => 60_000,
             Self::Expiry => ExpiryPeriod::MS,
-            // Narrow, because in an incident every delivery's body lands here.
+            // These buckets are short, because during an incident every delivery's body lands in them.
             Self::Receipts | Self::Letters(_) => 10_000,
             Self::Hours => 3_600_000,
             Self::History => 24 * 3_600_000,
@@ -66,6 +67,7 @@ impl fmt::Display for Series {
     }
 }
 
+/// The partition that holds one shard of one time bucket of a series.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Bucket {
     pub scope: Scope,
@@ -84,11 +86,12 @@ impl Bucket {
     }
 }
 
+/// The key of a partition of a table. Its `Display` form is what the `part` column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Part {
     Named(&'static str),
     Bucket(Bucket),
-    /// The list of a series' groups of buckets that hold anything.
+    /// The list of a series' bucket groups that hold data. A bucket group is a fixed range of bucket numbers.
     BucketGroups(Scope, Series),
     /// The list of one group's buckets that hold anything.
     BucketGroup(Scope, Series, i64),
@@ -101,7 +104,7 @@ pub enum Part {
     Journal(Scope, u16, i64),
     /// How far each partition's journal reaches, and which spans it has.
     JournalIndex(Scope),
-    /// The changes that destinations have failed to take.
+    /// The changes that could not be delivered to destinations.
     Retries(Scope),
 }
 
@@ -126,7 +129,7 @@ impl Part {
         }
     }
 
-    /// Its scope, if it holds events or leads to them, and so belongs in the expiry index.
+    /// Returns the partition's scope if it holds events or points to them, and so belongs in the expiry index.
     pub fn expiring_scope(self) -> Option<Scope> {
         let expires = match self {
             Self::Bucket(Bucket { series, .. }) | Self::BucketGroups(_, series) | Self::BucketGroup(_, series, _) => {
@@ -138,7 +141,7 @@ impl Part {
         self.scope().filter(|_| expires)
     }
 
-    /// Its name after that of its scope.
+    /// The partition's name without the scope prefix.
     pub fn within_scope(self) -> impl fmt::Display {
         fmt::from_fn(move |formatter| match self {
             Self::Named(name) => formatter.write_str(name),
@@ -173,12 +176,12 @@ pub fn from_sortable(key: &[u8]) -> i64 {
     key.first_chunk().map_or(0, |bytes| i64::from_be_bytes(*bytes) ^ i64::MIN)
 }
 
-/// The hash in the name of a partition that holds one claim.
+/// Parses the id's hash from the name of a partition that holds a single claim.
 pub fn lone_claim_key(name: &str) -> Option<Identity> {
     HEXLOWER.decode(name.rsplit('/').next()?.as_bytes()).ok()?.try_into().ok().map(Identity)
 }
 
-/// Bounds the index partition of an entity that is always busy.
+/// The 365-day period of a time. The entity index is split by it, so that a busy entity's partition stays bounded.
 pub fn year_of(time: Millis) -> i64 {
     time.div_euclid(365 * 24 * 3_600_000)
 }

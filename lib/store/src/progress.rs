@@ -1,4 +1,4 @@
-//! How far the store itself has been filled from the topics. It tells a store that is older than the sinks' commits.
+//! The offsets up to which the store has been filled. They reveal a store that is older than the sinks' commits.
 
 use foldhash::HashMap;
 
@@ -11,7 +11,7 @@ use crate::{Result, Store, StoreError};
 
 const PART: Part = Part::Named("progress");
 
-/// How far the sink has come in a partition. It rises even across a rewind.
+/// The sink's position in a partition. It includes the number of rewinds, so that its write timestamp keeps rising.
 #[derive(Clone, Copy, Debug)]
 pub struct Progress {
     pub rewinds: u32,
@@ -19,10 +19,10 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// More than any rewind goes back.
+    /// What each rewind adds to the write timestamp. It is more offsets than any rewind goes back.
     const OFFSETS_PER_REWIND: i64 = 1 << 36;
 
-    /// A worker that was frozen, and so is behind its successor, cannot overwrite the successor's rows.
+    /// A write timestamp that rises with progress, so that a frozen worker cannot overwrite its successor's rows.
     pub(crate) fn stamp(self) -> Stamp {
         Stamp(i64::from(self.rewinds) * Self::OFFSETS_PER_REWIND + self.next_offset).next()
     }
@@ -44,7 +44,7 @@ impl Store {
         entries.collect::<Option<_>>().ok_or(StoreError::Corrupt("a row about its progress"))
     }
 
-    /// For going on after a loss.
+    /// Records a partition's progress directly, so that the pipeline can resume after a loss of data was accepted.
     pub async fn set_progress(&self, partition: &str, progress: Progress) -> Result<()> {
         let mut changes = self.changes();
         changes.put_progress(partition, progress);

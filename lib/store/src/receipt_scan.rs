@@ -18,6 +18,7 @@ const READS_AT_ONCE: usize = 32;
 /// A delivery, and all that has become of it.
 pub type ScannedReceipt = (Scope, Receipt, History);
 
+/// One input of the merge: either a scope's packs, or its receipts that have rows of their own.
 struct Source {
     scope: Scope,
     holds_packs: bool,
@@ -32,7 +33,7 @@ pub struct ReceiptScan {
     /// 1, or -1 for newest first.
     direction: Millis,
     sources: Vec<Source>,
-    /// Read, but another source may yet have something to put before them.
+    /// Receipts that have been read, but are held back because another source may still return some that sort first.
     waiting: BTreeMap<Receipt, (Scope, History)>,
 }
 
@@ -69,7 +70,7 @@ impl ReceiptScan {
         self.sources.iter().map(|source| source.reached).min().unwrap_or(Millis::MAX)
     }
 
-    /// The next receipts, perhaps none yet; None at the end.
+    /// Returns the next page of receipts, which may be empty, or None at the end.
     pub async fn round(&mut self) -> Result<Option<Vec<ScannedReceipt>>> {
         let (reached, store, direction) = (self.reached(), &self.store, self.direction);
         if reached == Millis::MAX {
@@ -85,7 +86,7 @@ impl ReceiptScan {
             for (scope, receipt, history) in
                 found.into_iter().filter(|(_, receipt, _)| self.times.contains(&receipt.received_at()))
             {
-                // A row of its own holds the packed outcome too.
+                // A receipt's own row takes precedence, since it has the packed outcome too.
                 if !(is_packed && self.waiting.contains_key(&receipt)) {
                     self.waiting.insert(receipt, (scope, history));
                 }

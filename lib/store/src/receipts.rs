@@ -15,7 +15,8 @@ use crate::table::Table;
 use crate::timeline::TimelineScan;
 use crate::{Result, Store, StoreError, decode};
 
-/// A body's row ends in its checksum, as the protobuf field 536,870,911, which readers of a `Delivery` pass over.
+/// The tag before the checksum that ends a body's row. It is protobuf field 536,870,911, which decoders of a `Delivery`
+/// skip as unknown.
 const BODY_CHECKSUM_TAG: [u8; 5] = [0xfd, 0xff, 0xff, 0xff, 0x0f];
 
 impl Changes {
@@ -23,7 +24,7 @@ impl Changes {
         self.put_by_receipt(Table::Receipts, scope, receipt, history.encode_to_vec().into(), stamp);
     }
 
-    /// Leaves an empty row, which the body cannot beat if its record is read again.
+    /// Overwrites a body with an empty row, whose write timestamp beats the body's if its record is read again.
     pub fn blank_body(&mut self, scope: Scope, receipt: Receipt) {
         let stamp = self.now.max(Stamp::at(receipt.received_at())).next();
         let part = Part::Bucket(Bucket::of_receipt(scope, Series::Receipts, receipt, self.shards));
@@ -55,7 +56,7 @@ impl BodyScan {
         Self { rows, scope, series, shards: store.shards }
     }
 
-    /// The next rows, newest first, perhaps none yet; None at the end.
+    /// Returns the next page of rows, newest first, which may be empty, or None at the end.
     pub async fn round(&mut self) -> Result<Option<Vec<(Receipt, BodyRow)>>> {
         let rows = self.rows.round().await?;
         let body = |row: Row| {
@@ -70,7 +71,8 @@ impl BodyScan {
 }
 
 impl Store {
-    /// `least_stamp` is that of a rewind. A body with a later `replayed_at` replaces the stored one, as after an erasure.
+    /// Stores the bodies of dead letters. A body with a later `replayed_at` replaces the stored one, as after an
+    /// erasure. `least_stamp` is the lowest write timestamp to use during a rewind.
     pub(crate) async fn put_bodies(
         &self,
         changes: &mut Changes,
@@ -79,7 +81,8 @@ impl Store {
     ) -> Result<()> {
         bodies.sort_by_key(|(_, receipt, delivery)| (*receipt, -delivery.replayed_at));
         bodies.dedup_by_key(|(_, receipt, _)| *receipt);
-        // Stamps alone would not keep out a discarded body's pieces, or what a rewind stamps anew.
+        // These cases read the stored row first, since write timestamps alone would let a discarded body's chunks back
+        // in, or the whole body once a rewind has raised its timestamp.
         let needs_look = |delivery: &Delivery| {
             least_stamp.is_some() || delivery.replayed_at > 0 || delivery.body.len() > crate::large::CHUNK_BYTES / 2
         };
@@ -117,7 +120,7 @@ impl Store {
         Ok(())
     }
 
-    /// Those of every delivery that has had a dead letter.
+    /// Scans the stored bodies of the deliveries that have had a dead letter, newest first.
     pub fn scan_bodies(&self, scope: Scope) -> BodyScan {
         BodyScan::new(self, scope, Series::Receipts, 0..*EventTime::RANGE.end(), KeyRange::all())
     }
@@ -134,7 +137,7 @@ impl Store {
         decode("a receipt", self.whole(Table::Receipts, part, row).await?)
     }
 
-    /// An empty one where the delivery has no outcome yet.
+    /// Returns each delivery's history, which is empty if the delivery has no outcome yet.
     pub async fn histories(&self, receipts: &[(Scope, Receipt)]) -> Result<Vec<History>> {
         Ok(self.stamped_histories(receipts).await?.into_iter().map(|(history, _)| history).collect())
     }
@@ -143,10 +146,10 @@ impl Store {
         Ok(self.histories(receipts).await?.iter().map(History::delivery_status).collect())
     }
 
-    /// A history's stamp rises by one with each outcome.
+    /// Returns each history with its write timestamp, which rises with each outcome.
     pub(crate) async fn stamped_histories(&self, receipts: &[(Scope, Receipt)]) -> Result<Vec<(History, Stamp)>> {
         let rows = self.by_receipt(Table::Receipts, receipts).await?;
-        // A row of its own comes first: it holds the packed outcome too, or one that opened letters.
+        // A receipt's own row takes precedence over a pack: it has the packed outcome too, or one that opened letters.
         let rowless = receipts.iter().zip(&rows).filter(|(_, row)| row.is_none()).map(|(key, _)| *key);
         let packed = self.packed_outcomes(rowless.collect()).await?;
         let mut histories = Vec::with_capacity(receipts.len());

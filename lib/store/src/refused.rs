@@ -30,7 +30,7 @@ impl Store {
         self.apply(changes).await
     }
 
-    /// Newest first.
+    /// Scans the refused requests that were received within `times`, newest first.
     pub fn scan_refused(&self, scope: Scope, times: Range<Millis>) -> BodyScan {
         let keys = KeyRange::new(Receipt::first_at(times.start).as_bytes(), Receipt::first_at(times.end).as_bytes());
         BodyScan::new(self, scope, Series::Refused, times, keys)
@@ -46,7 +46,7 @@ impl Store {
         self.apply(changes).await
     }
 
-    /// Removes those that were received in the minutes before that of `cutoff`.
+    /// Removes the refused requests that were received before the minute that contains `cutoff`.
     pub async fn expire_refused(&self, scope: Scope, cutoff: Millis) -> Result<()> {
         for (bucket_group, _) in self.bucket_groups(scope, Series::Refused).await? {
             let mut changes = self.changes();

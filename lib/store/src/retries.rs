@@ -1,4 +1,5 @@
-//! The changes that a destination has failed to take, set aside so that the others can pass. An event has at most one.
+//! Changes that could not be delivered to a destination, kept for retry so that they do not block later ones. Each
+//! destination has at most one for each event.
 
 use bytes::Bytes;
 use hookmill_model::{EventId, Identity, Millis, Scope};
@@ -10,27 +11,28 @@ use crate::stamp::Stamp;
 use crate::table::Table;
 use crate::{Result, Store, decode};
 
-/// A row is stamped by its change's offset and then by its attempts, so no clock decides between two forwarders.
+/// A row's write timestamp comes from its change's offset and then its attempts, so no clock decides between two
+/// forwarders. Each offset has this many timestamps.
 const STAMPS_PER_OFFSET: i64 = 4096;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Retry {
     #[prost(string, tag = "1")]
     pub event_id: String,
-    /// On the events topic; -1 for an event that has no journal.
+    /// The change's offset on the events topic, or -1 for an event that is not in the journal.
     #[prost(sint64, tag = "2")]
     pub offset: i64,
     #[prost(string, tag = "3")]
     pub webhook_id: String,
-    /// As the feed gives it. Empty once it has been given up, when its dead letter has it.
+    /// The change as the feed gives it. It is emptied when the retries are given up, since the dead letter then has it.
     #[prost(bytes = "bytes", tag = "4")]
     pub change: Bytes,
-    /// What the destination's filter made of it, if there is one.
+    /// The output of the destination's filter for this change, if the destination has a filter.
     #[prost(bytes = "bytes", optional, tag = "5")]
     pub reshaped: Option<Bytes>,
     #[prost(uint32, tag = "6")]
     pub attempts: u32,
-    /// That of its dead letter, should it come to one. Its time is that of the first failure.
+    /// The receipt that the dead letter gets if the retries are given up. Its time is that of the first failure.
     #[prost(bytes = "bytes", tag = "7")]
     pub receipt: Bytes,
     #[prost(int64, tag = "8")]
@@ -72,7 +74,7 @@ impl Store {
         self.apply(changes).await
     }
 
-    /// Also removes that of an earlier change to the same event.
+    /// Removes a retry, or the stored retry of an earlier change to the same event.
     pub async fn remove_retry(&self, scope: Scope, destination: u64, retry: &Retry) -> Result<()> {
         let (mut changes, key, stamp) =
             (self.changes(), row_key(destination, retry.key()), retry.stamp(STAMPS_PER_OFFSET - 1));
@@ -89,7 +91,7 @@ impl Store {
         }
     }
 
-    /// What `keep` makes of each that has not been given up.
+    /// Maps each of a destination's retries that has not been given up through `keep`, and collects the results.
     pub async fn retries<T>(
         &self,
         scope: Scope,
@@ -113,7 +115,7 @@ impl Store {
         Ok(kept)
     }
 
-    /// For a destination that is gone for good.
+    /// Removes all retries of a deleted destination. The deletion is final, so its id must not be used again.
     pub async fn remove_retries(&self, scope: Scope, destination: u64) -> Result<()> {
         let (mut changes, prefix) = (self.changes(), destination.to_be_bytes());
         for (table, keys) in [

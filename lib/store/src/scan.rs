@@ -11,24 +11,26 @@ const MIN_ROWS_PER_REQUEST: usize = 4;
 const FIRST_PAGE_ROWS: usize = 256;
 const MAX_PAGE_ROWS: usize = 4096;
 const PAGE_BYTES: usize = 2 << 20;
-/// How many steps are read at once where each holds little.
+/// The most steps that are prefetched at once, when each has few rows.
 const MAX_STEPS_AHEAD: usize = 256;
 
 struct Source {
     part: Part,
     rows: VecDeque<Row>,
-    /// None once the partition has been read to its end.
+    /// The keys that have yet to be read, or None once the partition has been read to its end.
     rest: Option<KeyRange>,
 }
 
-/// A sequence of steps. The partitions of one step are merged by key; steps follow one another.
+/// A scan over a sequence of steps. A step is a set of partitions whose rows are merged by key, and the steps are
+/// returned one after another.
 pub struct Scan {
     store: Store,
     pub table: Table,
     range: KeyRange,
     reversed: bool,
     steps: VecDeque<Vec<Source>>,
-    /// Both start small and grow, so that a short page costs little and a long read takes few requests.
+    /// This and `steps_ahead` start small and grow, so that a short read costs little and a long one takes few
+    /// requests.
     page_rows: usize,
     steps_ahead: usize,
     max_page_rows: usize,
@@ -50,7 +52,7 @@ impl Scan {
         }
     }
 
-    /// For a caller that reads a long value for each row, or holds many scans at once.
+    /// Lowers the page size limit, for a caller that reads a long value for each row or holds many scans at once.
     pub fn keep_pages_short(&mut self, are_short: bool) {
         self.max_page_rows = if are_short { FIRST_PAGE_ROWS } else { MAX_PAGE_ROWS };
         self.page_rows = self.page_rows.min(self.max_page_rows);
@@ -66,7 +68,7 @@ impl Scan {
         self.steps.len() < self.steps_ahead
     }
 
-    /// One round of reads, which may give no rows. None once every step pushed so far is finished.
+    /// Does one round of reads and returns a page, which may be empty. Returns None once every pushed step is finished.
     pub async fn round(&mut self) -> Result<Option<Vec<Row>>> {
         if self.steps.is_empty() || self.range.from >= self.range.until {
             self.steps.clear();
@@ -84,7 +86,8 @@ impl Scan {
         Ok(Some(page))
     }
 
-    /// Keeps the next page within its bytes, if what it leads to is of the size of these rows.
+    /// Shrinks the next page to fit `PAGE_BYTES`, assuming that each of its rows costs as much as the average of
+    /// `rows`.
     pub fn size_pages_for<'a>(&mut self, rows: impl Iterator<Item = &'a Row>) {
         let (count, bytes) = rows.fold((0, 0), |(count, bytes), row| (count + 1, bytes + row.value.len()));
         self.page_rows = self.page_rows.min(PAGE_BYTES / (bytes / usize::max(count, 1)).max(1)).max(1);

@@ -1,17 +1,17 @@
 //! Write timestamps. Of two writes to one row, both back ends keep the one with the higher timestamp.
 //!
-//! A timestamp never decides between two records: the model does, and the row that follows is then stamped above the one
-//! that it replaces. Beyond that, an event's rows are stamped with its time of receipt. One deletion of a partition up
-//! to a time therefore removes what has expired, and spares everything that comes later.
+//! A timestamp never decides between two records: the model does, and the winning row then gets a timestamp above the
+//! one that it replaces. Otherwise an event's rows have its time of receipt as their timestamp. So one partition
+//! deletion with a past timestamp removes the expired rows and keeps all later ones.
 
 use hookmill_model::Millis;
 
-/// In microseconds.
+/// A write timestamp, in microseconds. Some rows use an offset or a version number in place of a time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stamp(pub i64);
 
 impl Stamp {
-    /// For removing rows that will never be written again.
+    /// The highest timestamp, for deleting rows that will never be written again.
     pub const FINAL: Self = Self(i64::MAX);
 
     pub fn at(time: Millis) -> Self {
@@ -22,18 +22,18 @@ impl Stamp {
         self.0.div_euclid(1000)
     }
 
-    /// The least that beats this one.
+    /// The lowest timestamp that beats this one.
     pub fn next(self) -> Self {
         Self(self.0 + 1)
     }
 
-    /// The most that this one beats.
+    /// The highest timestamp that this one beats.
     pub fn previous(self) -> Self {
         Self(self.0 - 1)
     }
 }
 
-/// The rows that are stamped within one such period expire together.
+/// A numbered period of `MS` milliseconds. Rows whose write timestamps fall in the same period expire together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ExpiryPeriod(pub i64);
 

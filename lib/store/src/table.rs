@@ -24,7 +24,7 @@ pub enum Table {
     Letters,
     /// Counts of events and dead letters.
     Tallies,
-    /// Which write of an id has won, where the id does not spell out an event's row.
+    /// Which write of an id has won, for the ids that do not encode their event's row key.
     Claims,
     /// The history of what operators did, their jobs and drafts, and when keys were last used.
     Admin,
@@ -69,7 +69,7 @@ impl Table {
         }
     }
 
-    /// Text can be read from cqlsh or Spark.
+    /// Whether the CQL `value` column is text rather than a blob, so that it is readable from cqlsh or Spark.
     pub fn holds_text(self) -> bool {
         matches!(self, Self::Catalog | Self::Events)
     }
@@ -83,7 +83,8 @@ impl Table {
         self == Self::Events
     }
 
-    /// Whether retention deletes its partitions by the million. What such a deletion hides, reads leave out anyway.
+    /// Whether retention deletes its partitions by the million. Such tables can drop tombstones early, since reads
+    /// filter out expired data anyway.
     pub fn loses_whole_partitions(self) -> bool {
         matches!(self, Self::Events | Self::Entities | Self::Claims | Self::Expiry | Self::Journal)
     }

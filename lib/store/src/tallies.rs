@@ -18,7 +18,7 @@ pub fn part_of(scope: Scope, period: Period) -> Part {
     }
 }
 
-/// The sort of subject (1 byte), its hash (12), and the source (3).
+/// A tally's row key: the kind of subject (1 byte), the subject's hash (12), and the source (3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TallyKey(pub [u8; 16]);
 
@@ -49,7 +49,7 @@ impl Changes {
 }
 
 impl Store {
-    /// A subject has one for each partition that it was counted in.
+    /// Returns a period's tallies. A subject has one for each source partition in which it was counted.
     pub async fn tallies(&self, scope: Scope, period: Period) -> Result<Vec<Tally>> {
         Ok(self
             .tallies_in(part_of(scope, period), KeyRange::all())
@@ -59,7 +59,7 @@ impl Store {
             .collect())
     }
 
-    /// Only the tallies of letters, among them those of groups that are now empty.
+    /// Returns the tallies of dead letters, including those of groups that are now empty.
     pub async fn letter_tallies(&self, scope: Scope) -> Result<Vec<(Group, Source, Tally)>> {
         let tallies = self.tallies_in(Part::Totals(scope), KeyRange::starting_with(&[LETTERS_PREFIX])).await?;
         let of_group = |(key, mut tally): (TallyKey, Tally)| match tally.subject.take()? {

@@ -26,7 +26,7 @@ pub fn listed_bucket(scope: Scope, series: Series, row: &Row) -> Bucket {
 }
 
 impl Changes {
-    /// Lists a bucket for as long as its row with that stamp is kept.
+    /// Records that a bucket holds data. The listing lasts as long as a row with the write timestamp `stamp` does.
     pub fn list(&mut self, bucket: Bucket, received_at: Millis, stamp: Stamp) {
         let period = self.expiry_of(stamp);
         if self.listings.insert((Listing::Bucket(bucket, Series::Hours.bucket_of(received_at)), period)) {
@@ -35,11 +35,12 @@ impl Changes {
         }
     }
 
-    /// Turns the listings that are not yet in `listed` into rows. Each is stamped above all rows of its period.
+    /// Turns the listings that are not yet in `listed` into rows. Each gets the last write timestamp of its expiry
+    /// period, so that it lasts as long as the rows of that period.
     pub fn put_listings(&mut self, listed: &mut HashSet<(Listing, ExpiryPeriod)>) {
         for (listing, period) in std::mem::take(&mut self.listings).into_iter().filter(|entry| listed.insert(*entry)) {
             let (part, key) = listing.row();
-            // Removal finds every other row by way of the lists that are not themselves in the expiry index.
+            // Lists outside the expiry index are written first, since removal finds all other rows through them.
             let phase = if part.expiring_scope().is_some() { Phase::Main } else { Phase::Before };
             self.put_row(phase, Table::Buckets, part, Row::new(&key, Bytes::new(), period.last_stamp()));
         }
@@ -51,7 +52,7 @@ pub fn numbers(first: i64, last: i64) -> KeyRange {
     KeyRange::new(&sortable(first), &sortable(last + 1))
 }
 
-/// The rows of a series within a span of time, in order.
+/// A scan of a series' rows within a span of time, in order. It reads only the buckets that are listed.
 pub struct TimelineScan {
     scope: Scope,
     series: Series,
@@ -82,7 +83,7 @@ impl TimelineScan {
         Self { scope, series, bucket_groups, listings, buckets: VecDeque::new(), rows }
     }
 
-    /// For a table that shares the buckets of the series' own.
+    /// Reads from `table` instead, which must use the same buckets as the series' own table.
     pub fn in_table(mut self, table: Table) -> Self {
         self.rows.table = table;
         self
@@ -92,7 +93,7 @@ impl TimelineScan {
         self.rows.keep_pages_short(are_short);
     }
 
-    /// The next rows, perhaps none yet; None at the end.
+    /// Returns the next page of rows, which may be empty, or None at the end.
     pub async fn round(&mut self) -> Result<Option<Vec<Row>>> {
         while self.rows.wants_steps() {
             // The last bucket read may have more shards further on in the list.

@@ -1,4 +1,4 @@
-//! JSON that is looked into one level at a time and otherwise passed through as written.
+//! JSON that is parsed lazily, one level at a time, and otherwise passed through as written.
 //!
 //! No tree is built, so integers of any size and decimals survive exactly.
 
@@ -18,12 +18,13 @@ use crate::EventTime;
 /// How deeply arrays and objects may nest.
 pub const MAX_DEPTH: usize = 100;
 
-/// A body as text: UTF-8, less a byte order mark, nested no deeper than `MAX_DEPTH`. Its syntax is not yet checked.
+/// Checks that a body is UTF-8 and nests no deeper than `MAX_DEPTH`, and strips a byte order mark. It does not check
+/// the syntax.
 pub fn text_of(body: &[u8]) -> Result<&str, ConnectorError> {
     text_within(body, MAX_DEPTH)
 }
 
-/// `text_of`, for an exported event, in which a webhook's payload lies a few levels down.
+/// Like `text_of`, but allows more depth, since an exported event wraps a webhook's payload in a few more levels.
 pub fn text_of_export(line: &[u8]) -> Result<&str, ConnectorError> {
     text_within(line, MAX_DEPTH + 10)
 }
@@ -37,7 +38,7 @@ fn text_within(body: &[u8], max_depth: usize) -> Result<&str, ConnectorError> {
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
-/// Raw values have no limit of their own, and whoever reads them later may recurse.
+/// Enforces `MAX_DEPTH`. serde_json sets no depth limit on raw values, and code that reads them later may recurse.
 pub fn check_depth(text: &str) -> Result<(), ConnectorError> {
     check_depth_within(text, MAX_DEPTH)
 }
@@ -71,7 +72,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// As it reads in a sentence.
+    /// The kind as an error message words it, such as "a string".
     pub fn described(self) -> &'static str {
         match self {
             Self::Null => "null",
@@ -103,8 +104,8 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// Hands over the elements of the array that `text` holds, one at a time, until `visit` fails. A syntax error is
-    /// found only when its turn comes.
+    /// Calls `visit` on each element of the array in `text`, until it fails. A syntax error is found only once the
+    /// elements before it have been visited.
     pub fn each_element(
         text: &'a str,
         visit: impl FnMut(Self) -> Result<(), ConnectorError>,
@@ -204,7 +205,7 @@ impl<'a> Json<'a> {
         [self.clone()].into_iter().chain(children).chain(grandchildren).filter_map(|value| value.elements("").ok())
     }
 
-    /// The only one of `arrays` that has `count` elements.
+    /// Returns the one among `arrays` that has `count` elements, or None if there are none or several.
     pub fn sole_array_of(&self, count: usize) -> Option<Vec<Self>> {
         let mut arrays = self.arrays().filter(|array| array.len() == count);
         arrays.next().filter(|_| arrays.next().is_none())

@@ -37,7 +37,7 @@ impl<'a> Object<'a> {
         self.get(path).map(|value| value.text(path)).transpose()
     }
 
-    /// Text that is there and not empty.
+    /// Like `text`, but a missing or empty value is an error.
     pub fn required_text(&self, path: &str) -> Result<Cow<'a, str>, ConnectorError> {
         let text = self.required(path)?.text(path)?;
         if text.is_empty() { Err(ConnectorError::invalid(path, "must not be empty")) } else { Ok(text) }
@@ -155,7 +155,7 @@ pub(super) fn member<'a>(object: &'a str, name: &str) -> Option<Json<'a>> {
 
 /// The content of a valid JSON string.
 pub(super) fn unquote(quoted: &str) -> Cow<'_, str> {
-    /// serde_json lets half a surrogate pair through only when it is asked for bytes.
+    /// Reads a string as bytes, since only then does serde_json accept an unpaired surrogate.
     struct Lossy;
 
     impl Visitor<'_> for Lossy {
@@ -166,7 +166,7 @@ pub(super) fn unquote(quoted: &str) -> Cow<'_, str> {
         }
 
         fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-            // A half comes as three invalid bytes, of which the first is 0xED.
+            // An unpaired surrogate comes as three invalid bytes, of which the first is 0xED.
             let replacement = |invalid: &[u8]| if invalid == [0xED] { "\u{fffd}" } else { "" };
             Ok(bytes.utf8_chunks().flat_map(|chunk| [chunk.valid(), replacement(chunk.invalid())]).collect())
         }

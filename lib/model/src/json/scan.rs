@@ -1,4 +1,4 @@
-//! The looks at JSON text that serde_json does not offer for raw values.
+//! Byte-level scans of JSON text that serde_json does not offer for raw values.
 
 use memchr::{memchr2, memchr2_iter};
 
@@ -33,7 +33,7 @@ pub fn nests_deeper_than(json: &[u8], limit: usize) -> bool {
     false
 }
 
-/// Valid JSON has line breaks only between its tokens. Text that has any loses all its spacing.
+/// Appends valid JSON without line breaks. If it has any, all whitespace between its tokens is dropped.
 pub fn write_on_one_line(json: &[u8], out: &mut Vec<u8>) {
     if memchr2(b'\n', b'\r', json).is_none() {
         return out.extend_from_slice(json);
@@ -74,7 +74,7 @@ pub fn indented(json: &str) -> String {
     out
 }
 
-/// Turns each escape that is half of a surrogate pair into U+FFFD. Strict readers refuse a whole document that has one.
+/// Turns each escape of an unpaired surrogate into U+FFFD. Strict parsers refuse a whole document that has one.
 pub fn replace_half_surrogates(json: &mut [u8]) {
     let unit = |json: &[u8], at: usize| {
         let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;

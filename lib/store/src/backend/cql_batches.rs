@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{Change, PartitionChanges};
 
-/// Far below the size of one write that either server refuses.
+/// This is far below the largest write that ScyllaDB or Cassandra accepts.
 const MAX_BATCH_BYTES: usize = 512 * 1024;
 const MAX_BATCH_ROWS: usize = 500;
 
@@ -18,7 +18,7 @@ const ROW_OVERHEAD_BYTES: usize = 48;
 
 pub type Batch<'a> = Vec<(&'a PartitionChanges, &'a Change)>;
 
-/// Batches to send one after another. Writes that meet in one partition make Cassandra merge them again and again.
+/// Batches to send one after another, since concurrent writes to one partition make Cassandra retry its merges.
 pub type Lane<'a> = Vec<Batch<'a>>;
 
 fn size(change: &Change) -> usize {
@@ -31,8 +31,8 @@ fn size(change: &Change) -> usize {
         }
 }
 
-/// A partition with much to write gets a lane of its own. The others share a batch with partitions of the same `owner`,
-/// so that a request still goes straight to the server that holds all of its rows.
+/// Groups changes into lanes. A partition with much to write gets its own. The others share a batch with partitions of
+/// the same `owner`, so that a request still goes straight to the server that holds all of its rows.
 pub fn pack<'a, Owner: Hash + Eq>(
     partitions: &'a [PartitionChanges],
     mut owner: impl FnMut(&PartitionChanges) -> Owner,

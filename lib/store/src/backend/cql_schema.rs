@@ -2,10 +2,11 @@
 
 use crate::table::Table;
 
-/// How long tombstones stay where retention makes them by the million. It is how long the servers keep hints.
+/// The `gc_grace_seconds` of the tables in which retention makes millions of tombstones. It equals the servers' hint
+/// window.
 const SHORT_GRACE_SECONDS: u32 = 3 * 3600;
 
-/// Each table that exists, with each of its columns.
+/// The table name and column name of every column that exists.
 type Columns = [(String, String)];
 
 fn has(columns: &Columns, table: Table, column: &str) -> bool {
@@ -36,7 +37,7 @@ pub fn statements(keyspace: &str, replication: usize, is_scylla: bool, columns: 
             options(table)
         ));
     }
-    // Tables of format 1. The column comes last, since it marks the schema as complete.
+    // Upgrade the tables of format 1. The `note` column comes last, since it marks the schema as complete.
     if has(columns, Table::Events, "value") && !has(columns, Table::Events, "note") {
         let expiring = Table::ALL.into_iter().filter(|table| table.loses_whole_partitions());
         statements

@@ -6,7 +6,7 @@ use super::PartitionChanges;
 
 const MAX_PROBES: usize = 32;
 
-/// Its name and its number of nodes, from the datacenter of each node.
+/// Returns the local datacenter's name and number of nodes. `of_nodes` yields the datacenter of each node.
 pub fn local_datacenter<'a>(
     of_nodes: impl Iterator<Item = &'a str>,
     chosen: Option<&str>,
@@ -20,7 +20,8 @@ pub fn local_datacenter<'a>(
     }
 }
 
-/// From a keyspace's replication options. ScyllaDB may list racks in place of a number, as `DATACENTER:0` and so on.
+/// Reads a datacenter's replication factor from a keyspace's replication options. ScyllaDB may list racks in place of a
+/// number, as `DATACENTER:0` and so on.
 pub fn replicas(options: &HashMap<String, String>, datacenter: &str) -> usize {
     let racks =
         || options.keys().filter(|name| name.split_once(':').is_some_and(|(name, _)| name == datacenter)).count();
@@ -28,7 +29,8 @@ pub fn replicas(options: &HashMap<String, String>, datacenter: &str) -> usize {
     factor.and_then(|factor| factor.parse().ok()).unwrap_or_else(racks)
 }
 
-/// The partitions to ask about: some whose replicas are unknown, and one by chance, since tablets move.
+/// Picks partitions to query so that the driver learns where their tablets are: some whose replicas are unknown, and
+/// now and then a random one, since tablets move.
 pub fn tablet_probes(
     partitions: &[PartitionChanges],
     is_known: impl Fn(&PartitionChanges) -> bool,

@@ -1,4 +1,4 @@
-//! What a back end must do: keep sorted maps in which the higher stamp wins.
+//! What a back end must do: keep sorted maps in which the higher write timestamp wins.
 
 pub mod cql;
 mod cql_batches;
@@ -21,7 +21,7 @@ use crate::{Replication, Result};
 pub struct Row {
     pub key: Bytes,
     pub value: Bytes,
-    /// Empty except in a table that `has_notes`.
+    /// An event's encoded `Note`. It is empty except in a table that `has_notes`.
     pub note: Bytes,
     pub stamp: Stamp,
 }
@@ -40,9 +40,9 @@ pub struct KeyRange {
 }
 
 impl KeyRange {
-    /// No key starts with this many.
+    /// An upper bound for keys, since none starts with this many 0xff bytes.
     const END: &[u8] = &[0xff; 16];
-    /// Of a key in a table that is scanned.
+    /// The greatest length of a key in a table that is scanned.
     const MAX_KEY_BYTES: usize = 32;
 
     pub fn new(from: &[u8], until: &[u8]) -> Self {
@@ -82,7 +82,8 @@ impl KeyRange {
     }
 }
 
-/// A removal takes what has its stamp or a lower one. It may or may not also hide such writes that come later.
+/// A write or a deletion. A deletion removes the rows whose timestamp is at most its own. Whether it also hides such
+/// rows that are written later depends on the back end.
 #[derive(Clone, Debug)]
 pub enum Change {
     Put(Row),
@@ -97,7 +98,8 @@ impl Change {
         if let Self::Put(row) = self { Some(row) } else { None }
     }
 
-    /// Neighbouring keys cost either back end less than scattered ones. Removals come last, and so miss no row.
+    /// The sort key for writing. Both back ends write adjacent keys faster than scattered ones. Deletions sort last, so
+    /// that they also apply to the rows of the same write.
     pub fn write_order(&self) -> (bool, &[u8]) {
         match self {
             Self::Put(row) => (false, &row.key),
@@ -124,13 +126,13 @@ impl Limit {
     }
 }
 
-/// Within one write, a phase lands whole before the next begins.
+/// Orders the changes within one write: each phase is stored completely before the next begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Phase {
     Before,
     Main,
     After,
-    /// For what tells readers that the rest is there.
+    /// The phase for rows that tell readers that everything else has been written.
     Last,
 }
 
@@ -172,7 +174,7 @@ pub trait Backend: Send + Sync {
         Ok(None)
     }
 
-    /// Takes the copies of removed rows off the disk, where a client can.
+    /// Erases deleted rows from the disk, if the back end lets a client do so.
     async fn scrub(&self) -> Result<()> {
         Ok(())
     }
@@ -180,10 +182,10 @@ pub trait Backend: Send + Sync {
     /// On success all of it is stored. Otherwise any part may be, within the order of the phases.
     async fn write(&self, partitions: Vec<PartitionChanges>) -> Result<()>;
 
-    /// One answer for each partition and key, in order.
+    /// Returns the row, if any, for each pair of partition and key, in the order given.
     async fn get(&self, table: Table, keys: Vec<(String, Bytes)>) -> Result<Vec<Option<Row>>>;
 
-    /// The first rows of each range, in order. Unless they reach `limit`, the range has no more.
+    /// Returns the first rows of each range, in order. A result that does not reach `limit` is the whole range.
     async fn scan(
         &self,
         table: Table,

@@ -44,8 +44,8 @@ impl Sqlite {
         let mut writer = connect(&path, WRITER_CACHE_KIB)?;
         hookmill_sqlite::prepare_for_shrinking(&writer)?;
         hookmill_sqlite::use_write_ahead_log(&mut writer)?;
-        // FULL, because the queue's offset moves on once a write has returned. `secure_delete` overwrites what a
-        // user removed. A long log lets one checkpoint cover many rewrites of the same index page.
+        // `synchronous` is FULL because the offset is committed once a write returns. `secure_delete` overwrites
+        // deleted data. A long write-ahead log lets one checkpoint cover many rewrites of the same index page.
         writer.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
              PRAGMA wal_autocheckpoint = 50000; PRAGMA journal_size_limit = 268435456;",
@@ -114,15 +114,15 @@ fn select(table: Table) -> String {
     format!("SELECT key, value, stamp, {} FROM {}", if table.has_notes() { "note" } else { "x''" }, table.name())
 }
 
-/// The statements that make what is missing.
+/// Returns the statements that create the missing tables and columns.
 fn missing_schema(connection: &Connection) -> rusqlite::Result<Vec<String>> {
-    // A query, since only that makes a connection notice what another has added.
+    // This must be a query, since only that makes a connection notice another connection's schema changes.
     let mut find = connection.prepare_cached("SELECT 1 FROM pragma_table_info(?) WHERE name = ?")?;
     let mut statements = Vec::new();
     for table in Table::ALL {
         let name = table.name();
         if !find.exists([name, "value"])? {
-            // Long values would crowd the keys' own tree.
+            // WITHOUT ROWID keeps values in the primary key's B-tree, which long values would bloat.
             let form = if table.holds_long_values() { "" } else { " WITHOUT ROWID" };
             statements.push(format!(
                 "CREATE TABLE {name} (part TEXT NOT NULL, key BLOB NOT NULL, stamp INTEGER NOT NULL, \
@@ -192,7 +192,7 @@ impl Backend for Sqlite {
     }
 
     async fn scrub(&self) -> Result<()> {
-        // In steps, so that the sink gets its turn in between.
+        // The lock is released after each step, so that the sink can write in between.
         loop {
             let writer = self.writer.clone().lock_owned().await;
             if self.blocking(move || hookmill_sqlite::release_free_pages(&writer)).await? {

@@ -1,6 +1,6 @@
-//! A scope's rows as a backup holds them, free of shards and of pieces.
+//! A scope's rows as a backup holds them: independent of sharding, and with large values reassembled.
 //!
-//! The index of entities, the lists and the dead letters follow from the other rows, so they are not saved.
+//! The entity index, the bucket lists and the dead letters are rebuilt from the other rows, so they are not saved.
 
 mod restore;
 mod save;
@@ -16,12 +16,12 @@ use crate::stamp::Stamp;
 #[repr(i32)]
 enum Kind {
     Events = 0,
-    /// Keyed by the place that a timed id spells out, or by the hash of any other id.
+    /// The key is the row key that a timed id encodes, or the hash of any other id.
     Claims = 1,
     /// Receipts' histories, and packs.
     Receipts = 2,
     Bodies = 3,
-    /// Keyed as they are stored, after the hour unless they are of all time.
+    /// The key is the stored key, prefixed with the hour for an hourly tally.
     Tallies = 4,
 }
 

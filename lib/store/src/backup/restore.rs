@@ -1,6 +1,6 @@
 //! Loading a backup's rows into a store, which may have another number of partitions.
 //!
-//! Every offset is lowered until it is negative. So all that is restored comes before all that the new topics will hold.
+//! Every offset is shifted below 0, so that all restored data comes before every record on the new topics.
 
 use foldhash::{HashMap, HashSet};
 use hookmill_model::{History, Identity, LetterId, Period, Receipt, RowKey, Scope, Source, Subject, Tally};
@@ -18,24 +18,25 @@ use crate::{Result, Store, StoreError, decode, packs};
 
 const BAD_KEY: StoreError = StoreError::Corrupt("a key from the backup");
 const RESTORING_KEY: &str = "restoring";
-/// Below that of any batch, whose stamp is its offset.
+/// The write timestamp of restored tallies. It is below that of any batch, which is derived from the batch's offset.
 const SAVED_TALLY_STAMP: Stamp = Stamp(i64::MIN / 2);
 
 pub struct Restorer {
     pub store: Store,
-    /// What is taken off every offset.
+    /// The amount that is subtracted from every offset.
     pub shift: i64,
-    /// The ids that were replaced or deleted while the backup was made. Their last write will be made again, and knows
-    /// only of the place that it left, not of earlier ones.
+    /// The ids that were replaced or deleted while the backup was made. Their saved events are skipped unless they are
+    /// at their home: the last write is applied again, but it clears only the row key that it vacated, not earlier
+    /// ones.
     pub rewritten: HashSet<(Scope, Identity)>,
 }
 
 impl Restorer {
-    /// Safe to repeat.
+    /// Writes saved rows to the store. It is safe to repeat.
     pub async fn load(&self, scope: Scope, saved: SavedRows) -> Result<()> {
         let (kind, mut changes) = (saved.kind(), self.store.changes());
         if matches!(kind, Kind::Events | Kind::Claims) {
-            // Each row is due by its own time of receipt, however long ago that was.
+            // With `now` at 0, each row expires by its own time of receipt, however long ago that was.
             changes.now = Stamp::default();
         }
         for row in saved.rows.into_iter().map(Row::from) {

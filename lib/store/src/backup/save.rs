@@ -18,7 +18,7 @@ use crate::{Result, Store, StoreError, format_1};
 
 const MESSAGE_BYTES: usize = 2 << 20;
 const CLAIMS_PER_READ: usize = 2048;
-/// A partition of claims that is forgotten is only saved again.
+/// Bounds the set of claim partitions already saved. Forgetting one only means that it may be saved twice.
 const MAX_REMEMBERED_PARTITIONS: usize = 500_000;
 
 /// Gathers rows of one kind into messages of bounded size.
@@ -54,7 +54,8 @@ impl Output<'_> {
 }
 
 impl Store {
-    /// The rows are those of no one moment. Writing again the records that were handled meanwhile makes them so.
+    /// Sends a scope's rows to `sender`. They are not a consistent snapshot until the records that were handled
+    /// meanwhile are applied on top.
     pub fn save<'a>(&'a self, scope: Scope, sender: &'a Sender<(Scope, SavedRows)>) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let output = &mut Output { sender, scope, kind: Kind::Events, rows: Vec::new(), bytes: 0 };
@@ -87,7 +88,8 @@ impl Store {
         Ok(())
     }
 
-    /// Format 1 kept such claims apart, in a form that cannot hold the offsets of a restore.
+    /// Gives the rows of format 1's located ids a note with their claim. Format 1 kept those claims separately, in a
+    /// form that cannot hold a restore's negative offsets.
     async fn note_format_1_claims(&self, scope: Scope, rows: &mut [Row]) -> Result<()> {
         let noteless = rows.iter_mut().filter(|row| row.note.is_empty());
         let at_home = Vec::from_iter(
@@ -105,7 +107,7 @@ impl Store {
         Ok(())
     }
 
-    /// Only the expiry index knows where they are.
+    /// Saves the rows of `claims`, found through the expiry index, since nothing else lists all their partitions.
     async fn save_claims(&self, scope: Scope, output: &mut Output<'_>) -> Result<()> {
         let mut index =
             TimelineScan::new(self, scope, Series::Expiry, 0..*EventTime::RANGE.end(), KeyRange::all(), false, 4);

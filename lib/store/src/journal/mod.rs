@@ -1,8 +1,8 @@
 //! The journal: for each scope and partition of the events topic, the writes that won, in order.
 //!
-//! A row covers a range of offsets, and the next begins where it ends, so a reader can tell that one is missing. Reading a topic
-//! again writes rows that overlap the earlier ones. No row's entries cross a multiple of `WINDOW`, so the rows of one window
-//! together have all of its entries.
+//! A row covers a range of offsets, and the next row begins where it ends, so a reader can tell when one is missing.
+//! Reading a topic again writes rows that overlap the earlier ones. A row's entries all lie in one window, an aligned
+//! range of `WINDOW` offsets, so the rows of a window together have all of its entries.
 
 mod news;
 mod read;
@@ -18,7 +18,7 @@ pub(crate) use self::write::JournalWriter;
 use crate::part::sortable;
 
 const WINDOW: i64 = 256;
-/// The offsets that share a partition of the table. It is a multiple of `WINDOW`.
+/// How many offsets share a partition of the journal table. It is a multiple of `WINDOW`.
 const SPAN: i64 = 1 << 18;
 const HEAD_PREFIX: u8 = b'h';
 const SPAN_PREFIX: u8 = b's';
@@ -27,24 +27,24 @@ const SPAN_PREFIX: u8 = b's';
 pub struct JournalEntry {
     #[prost(int64, tag = "1")]
     pub offset: i64,
-    /// Where the write put the event; empty for a deletion.
+    /// The row key at which the write stored the event, or empty for a deletion.
     #[prost(bytes = "bytes", tag = "2")]
     row_key: Bytes,
-    /// The stamp that it gave the event's rows, which no other version of the event has.
+    /// The write timestamp of the event's rows, which no other version of the event has.
     #[prost(int64, tag = "3")]
     pub version: i64,
     #[prost(string, tag = "4")]
     pub deleted_id: String,
     #[prost(bool, tag = "5")]
     pub is_replacement: bool,
-    /// Stored only for the whole row.
+    /// When the entry was written. It is not stored, but filled in on reading from the row's write timestamp.
     #[prost(int64, tag = "6")]
     pub written_at: Millis,
 }
 
 #[derive(Clone, PartialEq, Message)]
 struct JournalRow {
-    /// It has every entry from this offset to its last.
+    /// The row has every entry from this offset up to its last entry.
     #[prost(int64, tag = "1")]
     from: i64,
     #[prost(message, repeated, tag = "2")]

@@ -1,4 +1,4 @@
-//! Which apps have had changes lately. One read of it serves all of a process's waiting readers.
+//! The news lists the apps whose events changed recently. One poll of it serves all of a process's waiting readers.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ use crate::{Result, Store};
 const PART: Part = Part::Named("news");
 const ENTRY_BYTES: usize = 12;
 
-/// A row for each partition lists the apps of the last moments, each with its latest offset.
+/// Writes a partition's news row: the apps that changed within `News::KEPT_MS`, each with its latest offset.
 pub(super) fn announce(changes: &mut Changes, partition: u16, recent: &mut BTreeMap<AppId, (i64, Millis)>) {
     recent.retain(|_, (_, time)| (changes.now.time() - *time).abs() < News::KEPT_MS);
     let value = Vec::from_iter(
@@ -31,15 +31,15 @@ pub(super) fn announce(changes: &mut Changes, partition: u16, recent: &mut BTree
     );
 }
 
-/// What a process has seen of it.
+/// The news rows as this process last read them.
 #[derive(Default)]
 pub struct News(HashMap<Bytes, Bytes>);
 
 impl News {
-    /// Whoever looks less often than this may miss an app.
+    /// How long an app stays in the news. A reader that polls less often may miss a change.
     pub const KEPT_MS: Millis = 1000;
 
-    /// The apps that have had changes since the last look.
+    /// Returns the apps that have had changes since the last call.
     pub async fn look(&mut self, store: &Store) -> Result<Vec<AppId>> {
         let rows = store
             .backend
@@ -57,7 +57,7 @@ impl News {
 }
 
 impl Store {
-    /// Ends once a sink of this process has stored a batch.
+    /// Waits until a sink in this process has stored a batch.
     pub async fn written(&self) {
         self.written.notified().await;
     }

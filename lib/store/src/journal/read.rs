@@ -14,13 +14,13 @@ const FIRST_ROWS: usize = 4;
 /// A read asks for more rows until it has this many entries.
 const ENOUGH_ENTRIES: usize = 64;
 
-/// Some of one partition's journal.
+/// A page of one partition's journal.
 #[derive(Debug, Default)]
 pub struct Entries {
     pub entries: Vec<JournalEntry>,
-    /// Every entry before this offset has been given.
+    /// The offset to resume from. Every entry before it has been returned.
     pub next: i64,
-    /// It stopped where a row is missing that may yet be written.
+    /// Whether the read stopped at a missing row that may yet be written.
     pub has_gap: bool,
 }
 
@@ -29,12 +29,13 @@ pub enum Journaled {
     Event(EventRow),
     Deletion,
     Superseded,
-    /// It has expired, or it is still to be written.
+    /// The event's row has expired, or has not been written yet.
     Missing,
 }
 
 impl Entries {
-    /// `rows` are all those of their windows. What is missing before `synced` will never come.
+    /// Merges `rows`, which must include every row of their windows. A gap before `synced` is skipped, since it will
+    /// never be filled.
     fn of(mut rows: Vec<JournalRow>, from: i64, synced: i64) -> Self {
         rows.sort_by_key(|row| row.from);
         let (mut entries, mut next, mut has_gap) = (BTreeMap::new(), from, false);
@@ -64,7 +65,8 @@ impl Store {
             .collect())
     }
 
-    /// The first entries of `offsets`, whose end is that of the journal. The sink will write nothing again before `synced`.
+    /// Returns the first entries in `offsets`, which must end where the journal does. `synced` is the offset before
+    /// which the sink will write nothing again.
     pub async fn journal(
         &self,
         scope: Scope,
@@ -103,7 +105,7 @@ impl Store {
         }
     }
 
-    /// For when the span of `offsets.start` has no more rows.
+    /// Finds the offset to resume from when the span of `offsets.start` has no more rows.
     async fn next_span(
         &self,
         scope: Scope,

@@ -18,7 +18,7 @@ use crate::table::Table;
 pub struct JournalWriter {
     /// The first offset that this writer met in each partition.
     starts: HashMap<u16, i64>,
-    /// The last that it has entered.
+    /// The last offset that this writer has journaled, for each scope and partition.
     ends: HashMap<(Scope, u16), i64>,
     entries: HashMap<(Scope, u16), Vec<JournalEntry>>,
     /// By partition: each app's latest offset, and when that was written.
@@ -30,7 +30,8 @@ impl JournalWriter {
         self.starts.entry(partition).or_insert(first_offset);
     }
 
-    /// A copy is no change, and nor is deleting what was not there. What is restored has negative offsets, and no journal.
+    /// Adds an entry if the write changed an event. Duplicates and deletions of absent events get none, and nor do
+    /// restored records, whose offsets are negative.
     pub fn add(
         &mut self,
         (scope, partition): (Scope, u16),
@@ -41,7 +42,7 @@ impl JournalWriter {
         stamp: Stamp,
     ) {
         let write = resolution.claim.winner;
-        // Of a write that is read again, only its claim tells whether anything came before it.
+        // A write that is read again is already the winner, so only the claim's `first` tells whether one preceded it.
         let earlier = before.map(|before| if before.winner == write { before.first } else { before.winner });
         if resolution.wins && offset >= 0 && write.row_key.or(resolution.clear).is_some() {
             self.entries.entry((scope, partition)).or_default().push(JournalEntry {

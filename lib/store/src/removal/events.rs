@@ -13,18 +13,18 @@ use crate::table::Table;
 use crate::timeline::TimelineScan;
 use crate::{Result, Store};
 
-/// A partition that many periods name is deleted once for all that fit in a step. This bounds the memory.
+/// Bounds the memory of one step of removal. Within a step, a partition that many periods name is deleted only once.
 const PARTITIONS_PER_STEP: usize = 100_000;
-/// Few enough that the sink gets its turn at SQLite in between.
+/// This is low enough that the sink gets SQLite's write lock between two writes.
 const PARTITIONS_PER_WRITE: usize = 1000;
 
 impl Store {
-    /// Removes what was written before the period `first_kept`, or else everything.
+    /// Removes what was written before the period `first_kept`, or everything if that is None.
     pub(super) async fn remove_events(&self, scope: Scope, first_kept: Option<ExpiryPeriod>) -> Result<()> {
         let end = first_kept.map_or(*EventTime::RANGE.end() / ExpiryPeriod::MS, |period| period.0);
         let stamp_for = |period: ExpiryPeriod| first_kept.map_or(Stamp::FINAL, |_| period.last_stamp());
         let (times, keys) = (0..end * ExpiryPeriod::MS - 1, KeyRange::new(&sortable(0), &sortable(end)));
-        // Its rows are long, so the first page is short.
+        // The index's rows are large, so the first page is short.
         let mut index = TimelineScan::new(self, scope, Series::Expiry, times, keys, false, 4);
 
         let (mut due, mut periods) = (HashMap::default(), Vec::new());
@@ -58,7 +58,7 @@ impl Store {
             changes: vec![Change::RemoveAll(stamp)],
         };
         let mut removals = Vec::from_iter(due.drain().map(removal));
-        // Neighbours share the pages that SQLite rewrites.
+        // In sorted order, adjacent deletions share the pages that SQLite rewrites.
         removals.sort_unstable_by(|a, b| (a.table, &a.part).cmp(&(b.table, &b.part)));
         for removals in removals.chunks(PARTITIONS_PER_WRITE) {
             self.backend.write(removals.to_vec()).await?;

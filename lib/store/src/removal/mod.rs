@@ -1,7 +1,7 @@
 //! Removing a scope's rows: those past its retention, or all of them. Both are safe to interrupt and to repeat.
 //!
-//! Rows go a partition at a time wherever they can. A tombstone for each row would slow reads down, and Cassandra
-//! fails a read that meets too many.
+//! Whole partitions are deleted wherever possible. A tombstone for each row would slow reads down, and Cassandra fails
+//! a read that meets too many.
 
 mod events;
 mod receipts;
@@ -22,8 +22,9 @@ const WRITES_END_WITHIN_MS: Millis = 10_000;
 const BUCKETS_AT_ONCE: usize = 8;
 
 impl Store {
-    /// Removes the events, receipts and closed dead letters that were received before `cutoff`, less the last seconds'.
-    /// Not for a store that holds format 1, whose events are stamped as if they had all expired.
+    /// Removes the events, receipts and closed dead letters that were received before `cutoff`, except those of the
+    /// last few seconds. Never call it on a store that holds format 1, whose write timestamps make its events look
+    /// expired.
     pub async fn expire(&self, scope: Scope, cutoff: Millis) -> Result<()> {
         let first_kept = ExpiryPeriod::of(Stamp::at(cutoff.min(self.clock.now() - WRITES_END_WITHIN_MS)));
         self.remove_events(scope, Some(first_kept)).await?;
@@ -36,7 +37,7 @@ impl Store {
     /// Removes every row of a scope that is no longer written to.
     pub async fn purge(&self, scope: Scope) -> Result<()> {
         self.remove_events(scope, None).await?;
-        // The totals go last, since only they know the groups of letters.
+        // The all-time tallies are removed last, since only they say which groups of letters exist.
         for series in
             self.letter_series(scope).await?.into_iter().chain([Series::Receipts, Series::Refused, Series::Hours])
         {
@@ -78,7 +79,8 @@ impl Store {
         self.remove_list(Part::BucketGroups(scope, series), Stamp::FINAL).await
     }
 
-    /// The list of each group of buckets that holds anything, and its row in the list of groups.
+    /// Returns, for each bucket group that holds data, the partition that lists its buckets and its row in the list of
+    /// groups.
     pub(crate) async fn bucket_groups(&self, scope: Scope, series: Series) -> Result<Vec<(Part, Row)>> {
         let rows =
             self.scan_partition(Table::Buckets, Part::BucketGroups(scope, series), KeyRange::all()).all().await?;

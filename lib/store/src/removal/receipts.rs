@@ -1,7 +1,7 @@
 //! Removing expired receipts and closed dead letters.
 //!
-//! Packs, which hold nearly all receipts, go in one deletion a bucket. The other rows go one by one, since an open
-//! letter never expires and one may yet arrive for any time.
+//! Packs, which hold nearly all receipts, are removed with one range deletion for each bucket. Other rows are deleted
+//! one by one, since an open letter never expires and a new one may still arrive in any bucket.
 
 use hookmill_model::{Millis, Scope};
 
@@ -13,11 +13,12 @@ use crate::table::Table;
 use crate::timeline::{listed_bucket, numbers};
 use crate::{Result, Store, packs};
 
-/// A sink that listed a bucket lately may add rows without listing it again, and its clock may be behind.
+/// The age below which an empty bucket's listing is kept. A sink that listed a bucket recently may add rows without
+/// listing it again, and its clock may be behind.
 const UNLIST_AFTER_MS: Millis = 300_000;
 
 impl Store {
-    /// `series` is that of the receipts, or of a group of letters.
+    /// Removes the expired rows of `series`, which is either the receipts or one group of letters.
     pub(super) async fn expire_receipts(&self, scope: Scope, series: Series, cutoff: Millis) -> Result<()> {
         let (first_kept, unlist_before) = (series.bucket_of(cutoff), self.clock.now() - UNLIST_AFTER_MS);
         for (bucket_group, bucket_group_row) in self.bucket_groups(scope, series).await? {
@@ -45,7 +46,7 @@ impl Store {
         Ok(())
     }
 
-    /// Tells whether that has left the bucket empty.
+    /// Removes a bucket's expired receipts or closed letters, and returns whether the bucket is now empty.
     async fn remove_closed(&self, bucket: Bucket, cutoff: Millis) -> Result<bool> {
         let (part, table) = (Part::Bucket(bucket), bucket.series.table());
         let (mut rows, mut is_emptied) = (self.scan_partition(table, part, packs::other_keys()), true);

@@ -13,6 +13,7 @@ use crate::stamp::Stamp;
 use crate::table::Table;
 use crate::{Result, format_1};
 
+/// A record of the events topic that has yet to be resolved against its id's claim.
 struct Pending {
     partition: u16,
     offset: i64,
@@ -79,7 +80,8 @@ impl BatchWrite<'_> {
         let mut former_ids = Vec::new();
         for change in pending {
             let Pending { scope, ref id, write, ref event, .. } = *change;
-            // The only other insertions of a unique id are repeats of this one, whose rows lose to any later write.
+            // A unique id needs no read. Its only other insertions are repeats of this one, whose rows lose to any
+            // later write.
             if is_live && event.has_unique_id {
                 continue;
             }
@@ -120,7 +122,7 @@ impl BatchWrite<'_> {
             &resolution,
             stamp,
         );
-        // A claim is the only record of where an event was, so it is replaced only once that place has been cleared.
+        // A claim is the only record of an event's old row key, so it is replaced only after that row is cleared.
         let phase = if stored.is_some() { Phase::After } else { Phase::Main };
 
         let mut home_row = stored.as_ref().and_then(|stored| stored.home_row.clone());
@@ -143,7 +145,7 @@ impl BatchWrite<'_> {
                 self.changes.put_event_row(Phase::Main, scope, row);
             }
         } else if let Some(row) = home_row.as_mut().filter(|_| is_changed && claim.winner.row_key == id.home()) {
-            // The event stays as it is, and only what is known of its copies changes.
+            // The event stays as it is, and only the claim in its note changes.
             let note = Note::of_event(row).ok().flatten().unwrap_or_default();
             (row.note, row.stamp) = (Note::encode(&claim, id.home().map(|home| note.into_beside(home))), stamp);
         }

@@ -1,7 +1,7 @@
-//! Knowing that an id is new without asking the store, which nearly all are.
+//! A cache that tells that an id is new, as nearly all are, without reading the store.
 //!
-//! Ids that spell out a time share a partition with the others of their minute. If that was nearly empty when this
-//! writer first looked, and it has noted every id that it wrote there since, then it knows them all.
+//! Located and timed ids share a partition with the others of their minute. If that partition was small enough to
+//! prefetch whole, and this writer has cached every id that it wrote there since, an id that is not cached is new.
 
 use foldhash::{HashMap, HashSet};
 use hookmill_model::{EventId, Scope};
@@ -12,16 +12,17 @@ use crate::part::{Bucket, Part};
 use crate::table::Table;
 use crate::{Result, Store};
 
-/// For fewer ids of one partition in a batch, asking about each costs no more than a look. The partitions of the present
-/// minute are always worth one, since more of their ids will follow.
+/// With fewer ids of one partition in a batch, reading each costs no more than a prefetch. Partitions within a minute
+/// of now are always prefetched, since more of their ids will follow.
 const MIN_IDS_FOR_A_LOOK: usize = 8;
+/// The limit of one prefetch. A partition that reaches it is not cached.
 const LOOK: Limit = Limit { rows: 128, bytes: 1 << 20 };
 /// These bound the memory, at about 25 MB.
 const MAX_IDS: usize = 3_000_000;
 const MAX_PARTITIONS: usize = 20_000;
 
 struct Known {
-    /// None if the partition held too much.
+    /// The fingerprints of the partition's ids, or None if it was too large to prefetch.
     fingerprints: Option<HashSet<u32>>,
     last_batch: u64,
 }
@@ -32,7 +33,7 @@ impl Known {
     }
 }
 
-/// Two ids that share one only cost a read.
+/// A 32-bit hash of a key. A collision only costs an extra read.
 fn fingerprint(key: &[u8]) -> u32 {
     key.as_rchunks().1.iter().fold(0, |mixed, bytes| mixed ^ u32::from_le_bytes(*bytes))
 }
@@ -44,7 +45,8 @@ pub struct KnownIds {
 }
 
 impl KnownIds {
-    /// Drops the ids that certainly have no claim. Only for ids of this writer's own partitions of the events topic.
+    /// Drops the ids that certainly have no claim. The ids must be from this writer's own partitions of the events
+    /// topic.
     pub async fn keep_possibly_stored<'a>(
         &mut self,
         store: &Store,
@@ -85,7 +87,7 @@ impl KnownIds {
     }
 
     async fn look(&mut self, store: &Store, table: Table, buckets: Vec<Bucket>) -> Result<()> {
-        /// Rows of events come with their content.
+        /// This is low because the rows of events are read together with their JSON.
         const LOOKS_AT_ONCE: usize = 16;
         for buckets in buckets.chunks(LOOKS_AT_ONCE) {
             let ranges = buckets.iter().map(|bucket| (Part::Bucket(*bucket).to_string(), KeyRange::all())).collect();

@@ -1,7 +1,7 @@
 //! The one way in which records become rows, for live traffic and for records that are read again.
 //!
-//! It reads what the model needs to know, asks the model, and writes the answer. A record that is handled twice, even by
-//! two workers at once, changes nothing.
+//! It reads the stored state, lets the model decide, and writes the result. Handling a record twice changes nothing,
+//! even if two workers do so at once.
 
 mod events;
 mod known_ids;
@@ -23,24 +23,25 @@ use crate::stamp::ExpiryPeriod;
 use crate::stamp::Stamp;
 use crate::{Progress, Result, Store};
 
-/// What a batch of records holds for scopes that still exist.
+/// A batch of decoded records, without those whose scope has been deleted.
 #[derive(Default)]
 pub struct Batch {
     pub events: Vec<EventRun>,
     pub outcomes: Vec<OutcomeRun>,
-    /// Of deliveries that have a dead letter.
+    /// The bodies of the deliveries that have a dead letter.
     pub bodies: Vec<(Scope, Receipt, Delivery)>,
-    /// For the source of each run.
+    /// The sink's progress for the source of each run. It gives the tallies their write timestamps.
     pub progress: HashMap<Source, Progress>,
-    /// For every partition that the batch is from, by its name.
+    /// The sink's progress in every partition that the batch is from, by the partition's name.
     pub positions: Vec<(String, Progress)>,
-    /// When the rewind began that is reading these records again. Their rows may have been deleted by hand before then.
+    /// When the rewind that is reading these records again was requested. Their rows may have been deleted by hand
+    /// before then.
     pub rewound_at: Option<Millis>,
-    /// Workers of format 1 may be running, and must be able to go on from what is written.
+    /// Set while workers of format 1 may be running, which must still be able to read what is written.
     pub is_upgrading: bool,
 }
 
-/// Records that follow one another in one partition of the events topic.
+/// Consecutive records of one partition of the events topic.
 pub struct EventRun {
     pub partition: u16,
     pub offsets: RangeInclusive<i64>,
@@ -54,7 +55,7 @@ pub struct EventChange {
     pub event: Event,
 }
 
-/// What became of deliveries that follow one another in one partition.
+/// The outcomes of consecutive deliveries of one partition.
 pub struct OutcomeRun {
     pub partition: u16,
     pub offsets: RangeInclusive<i64>,
@@ -62,8 +63,8 @@ pub struct OutcomeRun {
     pub outcomes: Vec<(Scope, Receipt, Outcome)>,
 }
 
-/// What one sink remembers between batches, to save reads and writes. It holds only while no other worker writes for
-/// the same partitions and the store loses nothing, so start a new one after a rebalance or a crash.
+/// Stores one sink's batches, with caches that save reads and writes. The caches are valid only while no other worker
+/// writes for the same partitions and the store loses nothing, so start a new writer after a rebalance or a crash.
 pub struct Writer {
     store: Store,
     counter: Counter,
@@ -80,7 +81,7 @@ struct BatchWrite<'a> {
     ids: &'a mut KnownIds,
     journal: &'a mut JournalWriter,
     changes: Changes,
-    /// In a rewind, the least stamp that beats a deletion by hand.
+    /// During a rewind, the lowest write timestamp to use, so that rows beat the tombstones of a deletion by hand.
     least_stamp: Option<Stamp>,
     is_upgrading: bool,
 }
@@ -91,7 +92,7 @@ impl Writer {
         Self { store, counter, tallies, ids, journal, listed }
     }
 
-    /// On success all of the batch is stored. An error costs the writer, whose memory may then be wrong.
+    /// Stores the whole batch and hands the writer back. An error drops the writer, since its caches may then be wrong.
     pub async fn write(mut self, batch: Batch) -> Result<Self> {
         let Self { store, counter, tallies, ids, journal, listed } = &mut self;
         let Batch { events, outcomes, bodies, progress, positions, rewound_at, is_upgrading } = batch;

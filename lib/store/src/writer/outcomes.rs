@@ -14,7 +14,7 @@ type Histories = HashMap<(Scope, Receipt), (History, Stamp)>;
 
 impl BatchWrite<'_> {
     pub async fn add_outcomes(&mut self, runs: Vec<OutcomeRun>) -> Result<()> {
-        // A first outcome needs no read: its rows are stamped below those of any that follow it.
+        // A first outcome needs no read, since its rows get lower write timestamps than those of any later outcome.
         let needs_read = |outcome: &Outcome| {
             self.least_stamp.is_some() || outcome.is_deferred || outcome.purpose() != Purpose::First
         };
@@ -27,7 +27,7 @@ impl BatchWrite<'_> {
             let kinds = Vec::from_iter(kinds.into_iter().map(|kind| self.counter.subject(Subject::Events(kind))));
             for (scope, receipt, outcome) in outcomes {
                 let entry = Entry { scope, source, offset: outcome.offset, received_at: receipt.received_at() };
-                // The row's key and partition say these already.
+                // These fields are left out, since the row's key and partition already imply them.
                 let outcome =
                     Outcome { receipt: Bytes::new(), channel: String::new(), revision: 0, generation: None, ..outcome };
                 match histories.get_mut(&(scope, receipt)) {

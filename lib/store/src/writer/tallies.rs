@@ -1,4 +1,4 @@
-//! Bringing the tallies up to date, from those that a writer remembers.
+//! Updating the tallies, with a cache so that each is usually read only once.
 
 use foldhash::{HashMap, HashSet};
 use hookmill_model::{Counter, Source, Tally};
@@ -11,15 +11,15 @@ use crate::table::Table;
 use crate::tallies::{TallyKey, part_of, tally_in};
 use crate::{Progress, Result, Store};
 
-/// Bounds the memory.
+/// The cache is cleared once it has more tallies than this.
 const MAX_TALLIES: usize = 250_000;
-/// A partition with fewer is read whole, once. Of a larger one, only the tallies that change are read.
+/// A partition with fewer rows is prefetched whole. From a larger one, further tallies are read when they change.
 const ROWS_PER_LOOK: usize = 512;
 
 #[derive(Default)]
 pub struct KnownTallies {
     tallies: HashMap<(Part, TallyKey), Tally>,
-    /// The partitions that were looked at, and whether `tallies` has all of their rows.
+    /// The partitions that were prefetched, and whether `tallies` has all of their rows.
     is_complete: HashMap<Part, bool>,
 }
 
