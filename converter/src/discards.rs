@@ -1,7 +1,7 @@
-//! The discards that a converter has passed, so that a replay which was sent meanwhile does not undo one.
+//! Tracks the discards on the deliveries topic, so that a concurrent replay cannot revive a discarded dead letter.
 //!
-//! A replay says up to which offset its sender had checked for discards. What lies after that is on the topic, so every
-//! converter comes to the same answer.
+//! A replay carries the offset up to which its publisher checked for discards. Any later discard is on the topic, so
+//! every converter reaches the same answer.
 
 use std::collections::VecDeque;
 
@@ -11,19 +11,20 @@ use hookmill_model::{LetterId, Receipt};
 use hookmill_proto::{Delivery, Purpose, Record};
 use hookmill_queue::{Queue, Result, Topic};
 
-/// Of all partitions together. Older ones are read from the topic again if they are needed.
+/// How many discards are cached across all partitions. Older ones are read from the topic again when needed.
 const MAX_REMEMBERED: usize = 200_000;
 
 #[derive(Default)]
 pub struct Discards {
-    /// By partition, the offsets whose discards are all in `offsets`.
+    /// For each partition, the offset range whose discards are all cached in `offsets`.
     known: HashMap<u16, std::ops::Range<i64>>,
     offsets: HashMap<LetterId, i64>,
     oldest_first: VecDeque<(LetterId, u16, i64)>,
 }
 
 impl Discards {
-    /// Takes in a run's deliveries, which have those `offsets`, and whatever else its replays need.
+    /// Records the discards among `deliveries`, which span `offsets`. If a replay among them was last checked before
+    /// the cached range, the gap is read from the topic.
     pub async fn learn(
         &mut self,
         queue: &Queue,
@@ -55,7 +56,7 @@ impl Discards {
         }
     }
 
-    /// To be called between batches.
+    /// Evicts discards beyond `MAX_REMEMBERED`. Call it only between batches, never between `learn` and `apply`.
     pub fn forget_the_oldest(&mut self) {
         for (letter, partition, offset) in
             self.oldest_first.drain(..self.oldest_first.len().saturating_sub(MAX_REMEMBERED))
@@ -65,7 +66,7 @@ impl Discards {
         }
     }
 
-    /// Takes out of a replay's conversion what was discarded before its `offset`.
+    /// Removes from a replay's conversion the items that were discarded before the replay's `offset`.
     pub fn apply(&self, offset: i64, replay: &Delivery, conversion: &mut Conversion) {
         let Some(receipt) = Receipt::from_bytes(&replay.receipt).filter(|_| replay.purpose() == Purpose::Replay) else {
             return;

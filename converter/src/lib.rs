@@ -1,4 +1,4 @@
-//! The converter: it applies the registry to deliveries, and publishes events, dead letters and outcomes.
+//! The converter: it runs each delivery through its connector, and publishes events, dead letters and outcomes.
 //!
 //! Its output follows from the records alone, so any number of workers may handle the same ones.
 
@@ -21,7 +21,7 @@ use crate::discards::Discards;
 use crate::outbox::{Outbox, Publishing};
 use crate::slow_filters::SlowFilters;
 
-/// Bounds what is held of converted events before they are published.
+/// How many deliveries are converted at a time, which bounds the memory held by unpublished events.
 const DELIVERIES_PER_STEP: usize = 256;
 
 /// Runs a converter on the calling thread until `shutdown`.
@@ -51,7 +51,8 @@ impl ConverterStage {
         Self { queue, catalog, converter, publishing, budget, slow_filters, discards }
     }
 
-    /// Converts at least the first of `deliveries`, which must need it. One that is deferred gets None.
+    /// Converts a non-empty prefix of `deliveries`, the first of which must need conversion. Returns one entry for each
+    /// delivery in the prefix: None if it is deferred.
     fn convert_some(
         &mut self,
         snapshot: &Snapshot,
@@ -61,7 +62,7 @@ impl ConverterStage {
         if let Some(conversion) = first.was_deferred.then(|| self.slow_filters.take_conversion(first)).flatten() {
             return Ok(vec![Some(conversion)]);
         }
-        // Older converters would not understand a deferral.
+        // Nothing is deferred during an upgrade, since older converters would not understand a deferral.
         let may_wait = |delivery: &Delivery| {
             !snapshot.is_upgrading() && (delivery.filter_version == 0 || can_be_deferred(delivery))
         };
@@ -76,7 +77,8 @@ impl ConverterStage {
             .convert_within(&jobs.collect::<Result<Vec<_>, _>>()?, may_wait(first).then_some(&mut self.budget))?)
     }
 
-    /// A catalog with all that the deliveries need. Waiting for it halfway would publish the first half at every retry.
+    /// Returns a catalog snapshot with every filter that the deliveries need. Checking up front keeps a batch from
+    /// failing halfway and publishing its first half again on every retry.
     async fn snapshot_for(&self, batch: &[Run], runs: &[Vec<(i64, Delivery)>]) -> Result<Arc<Snapshot>, Outage> {
         let check = |snapshot: Arc<Snapshot>| {
             for (run, deliveries) in batch.iter().zip(runs) {
@@ -88,7 +90,7 @@ impl ConverterStage {
             Ok(snapshot)
         };
         match check(self.catalog.snapshot()) {
-            // The end of an upgrade changes ids, so all converters should see it at once.
+            // Finishing an upgrade changes how event ids are made, so every converter should see it promptly.
             Ok(snapshot) if snapshot.is_upgrading() => check(self.catalog.refresh().await.unwrap_or(snapshot)),
             Err(_) => check(self.catalog.refresh().await?),
             checked => checked,
@@ -111,12 +113,13 @@ fn is_converted(delivery: &Delivery) -> bool {
     )
 }
 
-/// Format 1 did not name a filter by its hash.
+/// A delivery in format 1 cannot be deferred, since it does not name its filter by hash.
 fn can_be_deferred(delivery: &Delivery) -> bool {
     is_converted(delivery) && !delivery.was_deferred && !delivery.filter_hash.is_empty()
 }
 
-/// A worker that lacks what the gateway had waits. A dead letter would depend on which worker got the delivery.
+/// Pairs a delivery with its filter's source, if any. If this worker lacks the connector or filter, the error makes the
+/// delivery wait, since a dead letter would depend on which worker got it.
 fn job<'a>(snapshot: &'a Snapshot, delivery: &'a Delivery) -> Result<(&'a Delivery, Option<&'a str>), String> {
     let name = &delivery.connector;
     match (delivery.filter_version, snapshot.filter_of(delivery)) {
@@ -150,7 +153,7 @@ impl Stage for ConverterStage {
             self.discards
                 .learn(&self.queue, run.partition, run.first_offset()..run.last_offset() + 1, &deliveries)
                 .await?;
-            // Format 1 did not say so.
+            // Deliveries in format 1 lack `filter_is_connector`, so it comes from the catalog.
             for (_, delivery) in
                 deliveries.iter_mut().filter(|(_, it)| it.filter_version > 0 && it.filter_hash.is_empty())
             {

@@ -1,4 +1,4 @@
-//! The records that a batch of deliveries gives, until they are published.
+//! Buffers and publishes the events, dead letters and outcomes that a batch of deliveries produces.
 
 use foldhash::{HashMap, HashSet};
 use hookmill_connectors::{Conversion, ConvertedEvent};
@@ -11,21 +11,21 @@ use hookmill_queue::{Outgoing, PublishMode, Queue, QueueError, Result, Run, Topi
 use prost::Message;
 use tokio::task::JoinHandle;
 
-/// What a full batch usually gives, so that it leaves in one publish, which ends while the next batch is converted.
+/// About the output of a full batch, so that it goes out in one publish that overlaps the next batch's conversion.
 const MAX_UNPUBLISHED_BYTES: usize = 6 << 20;
-/// Within the room that the topic leaves beside one delivery's largest outcome.
+/// An `Outcomes` record is closed past this size, which leaves room for one delivery's largest outcome on top.
 const MAX_OUTCOMES_BYTES: usize = 768 * 1024;
-/// How far back to look for an equal kind. A miss only costs a repeated entry.
+/// How many recent event kinds are searched for a match. A miss only costs a duplicate entry.
 const KINDS_SEARCHED: usize = 32;
 
-/// By connector and, for dead letters, reason.
+/// Counts for the metrics, by connector and then by dead letter reason. The key None counts converted events.
 type Counts = HashMap<String, HashMap<Option<Reason>, u64>>;
 
-/// The records that are on their way while the next ones are made.
+/// A publish that is in flight while the next records are produced.
 #[derive(Default)]
 pub struct Publishing {
     task: Option<JoinHandle<Result<()>>>,
-    /// Those of a batch that ends with these records. They reach the metrics once it has succeeded.
+    /// The counts of the batch that this publish completes. They are added to the metrics once it succeeds.
     counts: Counts,
 }
 
@@ -80,7 +80,7 @@ impl Outbox {
         (self.partition, self.outcomes.first_offset) = (run.partition, run.first_offset());
     }
 
-    /// A deferred delivery has no conversion. It publishes whenever enough has gathered.
+    /// Adds the records for one delivery, and publishes if the buffer is full. `conversion` is None if it was deferred.
     pub async fn add(&mut self, offset: i64, mut delivery: Delivery, conversion: Option<Conversion>) -> Result<()> {
         let is_deferred = conversion.is_none();
         let Conversion { item_count, mut events, errors } = conversion.unwrap_or_default();
@@ -175,12 +175,12 @@ impl Outbox {
         if self.bytes > MAX_UNPUBLISHED_BYTES { self.publish().await } else { Ok(()) }
     }
 
-    /// Closes the record of outcomes at `last_offset`, and opens the next one after it.
+    /// Closes the current `Outcomes` record at `last_offset`, and starts the next one after it.
     pub async fn end_run(&mut self, last_offset: i64) -> Result<()> {
         if last_offset < self.outcomes.first_offset {
             return Ok(());
         }
-        // A partition's outcomes go one record at a time, so that a failed one is never overtaken.
+        // Only one `Outcomes` record per partition is in flight, so a later one cannot overtake one that failed.
         if self.partitions_with_outcomes.contains(&self.partition) {
             self.publish().await?;
         }

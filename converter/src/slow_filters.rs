@@ -1,8 +1,10 @@
-//! Running slow filters aside, so that they hold up only their own app's deliveries.
+//! Runs slow filters on a separate thread, so that they delay only their own app's deliveries.
 //!
-//! A deferred delivery's outcome says only that. A thread reads it from the topic again, runs its filter with
-//! the full limits, and publishes a copy of it. When the converter meets that copy, the conversion is waiting in memory.
-//! A copy counts once, as a spool's does, so a crash at any point only repeats work.
+//! A deferred delivery's first outcome says only that it was deferred. The thread rereads the delivery, runs its filter
+//! with the full limits, caches the conversion and publishes a copy of the delivery. The converter uses the cached
+//! conversion when it reaches that copy. Copies count once, so a crash only repeats work.
+//!
+//! A note is a marker record on the deliveries topic which says that a range of offsets is `Deferred` or `CaughtUp`.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,7 +23,7 @@ use tokio::runtime::Handle;
 
 use crate::{id_format, job};
 
-/// After this long, or this many bytes, another app has its turn.
+/// The thread moves on to another app after this long, or after `TURN_BYTES`.
 const TURN: Duration = Duration::from_millis(500);
 const TURN_BYTES: usize = 8 << 20;
 const MAX_WAITING_BYTES: usize = 16 << 20;
@@ -30,9 +32,9 @@ const PAUSE: Duration = Duration::from_millis(100);
 #[derive(Default)]
 struct State {
     deferred: BTreeMap<u16, Deferred>,
-    /// How far each stream has been copied, which is ahead of what `deferred` knows.
+    /// The offsets of each stream that have been copied. `deferred` learns of them only later, from a `CaughtUp` note.
     copied: BTreeMap<(u16, FilterStream), Range<i64>>,
-    /// By receipt, items and filter.
+    /// Cached conversions that wait for the converter to reach their copy, keyed by `key_of`.
     conversions: HashMap<Bytes, Conversion>,
     is_running: bool,
 }
@@ -42,12 +44,12 @@ fn key_of(copy: &Delivery) -> Bytes {
     copy.receipt.iter().chain(&copy.filter_hash).copied().chain([copy.purpose as u8]).chain(items).collect()
 }
 
-/// The converter's side.
+/// The converter's handle on deferred deliveries. It starts a `Runner` when there is work.
 pub struct SlowFilters {
     state: Arc<Mutex<State>>,
     queue: Queue,
     catalog: Catalog,
-    /// The notes of progress that have been read, with their partition and offset, until that is committed.
+    /// The `CaughtUp` notes that have been read, each with its partition and offset, until that offset is committed.
     caught_up: Vec<(u16, i64, FilterStream, Range<i64>)>,
 }
 
@@ -60,7 +62,7 @@ impl SlowFilters {
         let mut state = self.state.lock();
         let mut before = std::mem::take(&mut state.deferred);
         for Checkpoint { partition: (_, partition), metadata, .. } in checkpoints {
-            // A partition that stays may have deferrals that are yet to be committed.
+            // A partition that is kept across a rebalance may have deferrals that are not committed yet.
             let mut deferred = before.remove(partition).unwrap_or_default();
             Deferred::parse(metadata).spans().for_each(|(stream, span)| deferred.add(stream, span));
             state.deferred.insert(*partition, deferred);
@@ -69,8 +71,8 @@ impl SlowFilters {
         self.start_if_needed(&mut state);
     }
 
-    /// To be called before their outcomes are published. The sink then waits for their copies, so these have to come
-    /// even if another converter finds the filter fast enough.
+    /// Durably marks deliveries as deferred. Call it before publishing their outcomes: the sink then waits for their
+    /// copies, which must come even if another converter finds the filter fast enough.
     pub async fn defer(
         &self,
         partition: u16,
@@ -95,7 +97,7 @@ impl SlowFilters {
         self.start_if_needed(&mut state);
     }
 
-    /// None if another converter made the copy.
+    /// Takes the cached conversion of a copy. Returns None if there is none, as when another converter made the copy.
     pub fn take_conversion(&self, copy: &Delivery) -> Option<Conversion> {
         self.state.lock().conversions.remove(&key_of(copy))
     }
@@ -113,7 +115,7 @@ impl SlowFilters {
         let State { deferred, copied, .. } = &mut *state;
         let deferred = deferred.entry(partition).or_default();
         for (.., stream, span) in self.caught_up.extract_if(.., |note| note.0 == partition && note.1 < next) {
-            // No further note is on its way for what has been copied so far.
+            // This note covers all that has been copied, so `deferred` no longer lags behind `copied`.
             if copied.get(&(partition, stream)).is_some_and(|copied| copied.end <= span.end) {
                 copied.remove(&(partition, stream));
             }
@@ -140,7 +142,7 @@ impl SlowFilters {
 }
 
 impl State {
-    /// Apps take turns. Of one app's streams, the one with the fewest offsets left goes first.
+    /// Picks the stream to work on next: round robin over apps, and within an app the one with the fewest offsets left.
     fn next_turn(&self, last_app: AppId) -> Option<(u16, FilterStream, Range<i64>)> {
         let left = self.deferred.iter().flat_map(|(&partition, deferred)| {
             deferred.spans().map(move |(stream, span)| {
@@ -153,7 +155,7 @@ impl State {
     }
 }
 
-/// The thread's side. It ends when nothing is left, or the converter is gone.
+/// The thread that converts deferred deliveries. It ends when none is left, or the converter is dropped.
 struct Runner {
     state: Weak<Mutex<State>>,
     queue: Queue,
@@ -180,7 +182,8 @@ impl Runner {
                 self.with_state(|state| state.copied.remove(&(partition, stream)))?;
                 tokio::time::sleep(10 * PAUSE).await;
             }
-            // Only the conversions of copies that another converter has taken are never asked for.
+            // Wait for the converter to drain the cache. Entries whose copies went to another converter are never
+            // taken, so the cache is cleared after a minute.
             let started = Instant::now();
             while self.with_state(|state| state.conversions.values().map(Conversion::bytes).sum::<usize>())?
                 > MAX_WAITING_BYTES
@@ -206,7 +209,7 @@ impl Runner {
                 if !crate::can_be_deferred(&delivery) || !stream.holds(&delivery) {
                     continue;
                 }
-                // The copy's own offset must not save it from a deletion of its data.
+                // Pin the copy to the original's generation, or its later offset could let it survive a deletion.
                 let Some(scope) = snapshot.scope_of(Arrival::of_delivery(&delivery, partition, record.offset)) else {
                     continue;
                 };
@@ -221,7 +224,7 @@ impl Runner {
             }
         }
         self.queue.publish(copies, PublishMode::Bulk).await?;
-        // Before the note, whose reader removes it again.
+        // This must precede the note's publish, since committing the note removes the entry.
         self.with_state(|state| {
             let before = state.copied.get(&(partition, stream)).filter(|copied| copied.end == span.start);
             state.copied.insert((partition, stream), before.map_or(span.start, |copied| copied.start)..reached)

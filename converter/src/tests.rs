@@ -1,4 +1,4 @@
-//! The converter on the embedded queue, stepped by hand.
+//! Tests of the converter on the embedded queue. They call the stage directly, without the worker loop.
 
 use hookmill_catalog::{Catalog, Keyring};
 use hookmill_clock::Clock;
@@ -20,7 +20,7 @@ struct Rig {
 }
 
 impl Rig {
-    /// Its catalog has no log yet, as during an upgrade.
+    /// Makes a rig whose catalog has no log yet, as during an upgrade.
     async fn upgrading() -> Self {
         let folder = TempDir::new().unwrap();
         let connection = Connection::embedded(folder.path(), Clock::default()).unwrap();
@@ -36,7 +36,7 @@ impl Rig {
         rig
     }
 
-    /// As records from offset 10 on.
+    /// Handles the deliveries as one batch, with offsets from 10 on.
     async fn convert(&mut self, deliveries: &[Delivery]) -> Result<(), Outage> {
         let record =
             |(offset, delivery): (i64, &Delivery)| Incoming { offset, payload: delivery.encode_to_vec().into() };

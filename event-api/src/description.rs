@@ -43,7 +43,7 @@ const STALE: &[&str] = &["Hookmill-Stale"];
 const READ_REFUSALS: &[u16] = &[400, 401, 403, 404, 503];
 const WRITE_REFUSALS: &[u16] = &[400, 401, 403, 408, 413, 415, 429, 503];
 
-/// Of the public port, with no route yet.
+/// Starts the public port's OpenAPI description, with no routes yet.
 pub fn new_description() -> Description {
     let about = "Webhooks, their receipts, and Apache PredictionIO's Event API. A 2xx for a write means that it is durable. \
              Every GET also takes HEAD.";

@@ -13,7 +13,7 @@ use crate::{Api, cause};
 
 const DEFAULT_LIMIT: usize = 1000;
 const MAX_LIMIT: usize = 10_000;
-/// Below the time for which load balancers keep a silent connection.
+/// Shorter than the idle timeout of common load balancers.
 const MAX_WAIT_SECONDS: u64 = 55;
 const PAGE_BYTES: usize = 2 << 20;
 
@@ -52,7 +52,7 @@ impl Api {
         );
         let mut feed =
             self.ops.feed(access.app.id, &access.channel, query.get("cursor").as_deref()).await.map_err(cause)?;
-        // A reader that waits holds no room, so only the first change is read before it has some.
+        // A long poll reserves no memory while it waits, so it reads just one change before reserving some.
         let mut changes = feed.next(1, PAGE_BYTES, deadline).await.map_err(cause)?;
         let mut share = self.short_answers.share(access.app.id);
         if !changes.is_empty() {

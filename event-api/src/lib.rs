@@ -29,7 +29,7 @@ pub use crate::description::{describe, new_description};
 struct Api {
     port: Arc<PublicPort>,
     ops: Ops,
-    /// The bytes of the answers that are being read from the store or sent. Long ones must not keep short ones waiting.
+    /// The memory budgets for responses being read or sent. With two, long responses cannot block short ones.
     long_answers: Arc<Pool>,
     short_answers: Arc<Pool>,
 }
@@ -54,7 +54,7 @@ impl Operation {
         })
     }
 
-    /// Those whose spelling is checked.
+    /// The query parameters whose misspellings are refused.
     fn parameters(self) -> &'static [Parameter] {
         match self {
             Self::Events => &description::EVENTS_PARAMETERS,
@@ -109,7 +109,7 @@ impl Api {
         let answered = match operation {
             Operation::Write => self.write(&access, request, body).await,
             Operation::WriteBatch => self.write_batch(&access, request, body).await,
-            // Boxed, so that every write does not carry the state of a read.
+            // Boxed, so that the future of every write is not as large as that of a read.
             _ => Box::pin(self.read(&access, operation, path, query)).await,
         };
         answered.map_err(|refusal| access.blame(refusal))
@@ -137,7 +137,7 @@ impl Api {
     }
 }
 
-/// An answer, not a refusal: the request was in order.
+/// A 404 for a valid request that matched nothing. It is not counted or logged as a refusal.
 fn not_found() -> Response {
     message_response(StatusCode::NOT_FOUND, "Not Found")
 }

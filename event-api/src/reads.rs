@@ -15,11 +15,11 @@ use http::header::LINK;
 use crate::{Api, cause, not_found};
 
 const DEFAULT_LIMIT: usize = 20;
-/// What such answers may hold together. An app has up to half, so its stalled readers cost only itself.
+/// The memory that long responses may hold in total. An app gets up to half, so its stalled readers hurt only itself.
 pub const LONG_ANSWERS_BYTES: usize = 128 << 20;
 pub const SHORT_ANSWERS_BYTES: usize = 64 << 20;
 const MAX_SHORT_LIMIT: usize = 200;
-/// What a query counts for until its events turn out to be large.
+/// The memory that a query reserves up front. It reserves more if its events turn out to be large.
 const LONG_QUERY_BYTES: usize = 4 << 20;
 const SHORT_QUERY_BYTES: usize = 2 << 20;
 /// An answer this small fits in the socket's buffer, and is not counted.
@@ -52,7 +52,7 @@ fn filter(query: Query<'_>) -> Result<EventFilter, Refusal> {
     })
 }
 
-/// None for all.
+/// Parses the `limit` parameter. `-1` gives None, which means no limit.
 fn limit(text: &str) -> Result<Option<usize>, String> {
     if text == "-1" {
         Ok(None)
@@ -61,7 +61,7 @@ fn limit(text: &str) -> Result<Option<usize>, String> {
     }
 }
 
-/// The events as part of an array, each after a comma.
+/// Joins the events into a fragment of a JSON array, with a comma before each.
 fn joined(events: &[Found]) -> Vec<u8> {
     let mut json = Vec::with_capacity(events.iter().map(|event| event.json.len() + 1).sum::<usize>() + 1);
     for event in events {
@@ -71,6 +71,7 @@ fn joined(events: &[Found]) -> Vec<u8> {
     json
 }
 
+/// Reserves memory for a response, waiting up to `ROOM_TIMEOUT` for it.
 pub async fn make_room(pool: &Arc<Pool>, access: &Access<'_>, bytes: usize) -> Result<Share, Cause> {
     let mut share = pool.share(access.app.id);
     if !share.try_add(bytes) {
@@ -86,7 +87,7 @@ async fn array_response(mut events: EventStream, mut share: Share) -> Result<Res
     drop(first);
     start[0] = b'[';
     let second = events.next().await.map_err(cause)?.map(|second| joined(&second));
-    // Large events count as well, since a reader that stalls keeps them.
+    // Large events are added to the reservation, since a stalled reader keeps them in memory.
     let bytes = start.len() + second.as_ref().map_or(0, Vec::len);
     if bytes > SHORT_QUERY_BYTES && !share.try_add(bytes) && !share.is_alone() {
         return Err(Cause::Overloaded("answers under way for this app"));
@@ -111,9 +112,9 @@ pub fn whole(json: Bytes, share: Share) -> Response {
     response
 }
 
-/// A stream that fails breaks the connection, so that a client cannot take part for all.
+/// Streams a response. An error aborts the connection, so a client cannot mistake a partial body for a whole one.
 ///
-/// The server takes a frame only once it has room, so `share` is held until nearly all is sent.
+/// The server polls for a frame only when it has buffer space, so `share` is held until nearly all is sent.
 fn streamed(chunks: impl Stream<Item = hookmill_ops::Result<Bytes>> + Send + 'static, share: Share) -> Response {
     let frames = chunks.map_ok(move |chunk| {
         let _held = &share;
@@ -135,7 +136,7 @@ impl Api {
         let (mut found, mut share) = (find().await?, self.short_answers.share(access.app.id));
         let bytes = found.as_ref().map_or(0, |event| event.json.len());
         if bytes > SMALL_ANSWER_BYTES && !share.try_add(bytes) {
-            // Waiting with the event in hand would take the very memory.
+            // Drop the event while waiting, or it would use the very memory that the budget limits.
             drop(found);
             share = make_room(&self.short_answers, access, bytes).await?;
             found = find().await?;
@@ -166,7 +167,7 @@ impl Api {
         Ok(response)
     }
 
-    /// It leaves the key out, since headers end up in logs.
+    /// Builds the `Link` header for the next page. It omits the access key, since headers end up in logs.
     fn link(&self, query: Query<'_>, next: RowKey) -> String {
         let kept = query.pairs().filter(|(name, _)| name != "cursor" && !KEY_PARAMETERS.contains(&&**name));
         let query = form_urlencoded::Serializer::new(String::new())

@@ -49,12 +49,12 @@ fn text_of(body: &ReadBody) -> Result<&str, Cause> {
 }
 
 impl Api {
-    /// What a key may replace cannot be told from stale data.
+    /// Fails if the pipeline is behind, since stale data cannot show which events a key may replace or delete.
     async fn fresh_or_refuse(&self, access: &Access<'_>) -> Result<(), Cause> {
         if self.ops.fresh(Some(access.app.id)).await == Freshness::Fresh { Ok(()) } else { Err(Cause::Behind) }
     }
 
-    /// Turns into errors the replacements that the key has no right to.
+    /// Turns into an error each item that would replace an event which the key may not replace.
     async fn check_replacements(
         &self,
         access: &Access<'_>,
@@ -126,7 +126,7 @@ impl Api {
         }
         match self.ops.delete(access.envelope(now()), id, &access.key).await.map_err(cause)? {
             true => Ok(message_response(StatusCode::OK, "Found")),
-            // A 404 would say that the event is gone, and it might yet be stored.
+            // A 404 would claim that the event does not exist, but it may still be in the pipeline.
             false if freshness == Some(Freshness::Stale) => Err(Cause::Behind),
             false => Ok(not_found()),
         }

@@ -1,29 +1,29 @@
-//! When to try again: one change, or a whole destination.
+//! Backoff for retrying one change, and for pausing a whole destination.
 
 use std::time::Duration;
 
 use hookmill_ops::destinations::Failure;
 
 const HOUR: Duration = Duration::from_secs(3600);
-/// So many failures in a row say that the destination is down, and not that some changes are at fault.
+/// After this many consecutive failures the destination counts as down.
 const DOWN_AFTER_FAILURES: u32 = 5;
 
-/// It doubles from a second. `chance`, from 0 to 1, takes off up to half.
+/// Exponential backoff from one second up to `most`. `chance`, from 0 to 1, is jitter that takes off up to half.
 fn doubled(times: u32, most: Duration, chance: f64) -> Duration {
     Duration::from_secs(1 << times.min(20)).min(most).mul_f64(1.0 - chance / 2.0)
 }
 
-/// `attempts` includes the one that has just failed.
+/// Returns how long to wait before retrying a change. `attempts` includes the one that has just failed.
 pub fn retry_delay(attempts: u32, failure: &Failure, chance: f64) -> Duration {
     doubled(attempts.saturating_sub(1), HOUR, chance).max(failure.retry_after.unwrap_or_default().min(24 * HOUR))
 }
 
-/// Whether the answer is about this change, so that others may well be taken.
+/// Whether the status rejects this particular change, so that others may still be accepted.
 pub fn blames_the_change(failure: &Failure) -> bool {
     matches!(failure.status, Some(400 | 409 | 413 | 415 | 422))
 }
 
-/// What a destination's latest answers say of it.
+/// A circuit breaker for one destination, driven by its latest responses.
 #[derive(Default)]
 pub struct Health {
     failures_in_a_row: u32,
@@ -35,11 +35,12 @@ impl Health {
         self.failures_in_a_row >= DOWN_AFTER_FAILURES
     }
 
-    /// Returns for how long to send nothing. `was_probe` if the destination was down when the request left.
+    /// Records a failure, and returns how long to pause the destination. `was_probe` means that the destination was
+    /// already down when the request was sent.
     pub fn failed(&mut self, failure: &Failure, was_probe: bool, chance: f64) -> Duration {
         self.failures_in_a_row = if blames_the_change(failure) { 0 } else { self.failures_in_a_row.saturating_add(1) };
         self.probes = if self.is_down() { self.probes + u32::from(was_probe) } else { 0 };
-        // A 500 may still be about the change, and a run of those must not hold up the next good one for long.
+        // A 500 may be caused by the change itself, so a series of them must not delay the next good change for long.
         let most = Duration::from_secs(if failure.status == Some(500) { 1 } else { 30 });
         let asked = failure.retry_after.filter(|_| matches!(failure.status, Some(429 | 503))).unwrap_or_default();
         asked.min(HOUR).max(if self.is_down() { doubled(self.probes, most, chance) } else { Duration::ZERO })

@@ -1,7 +1,7 @@
 //! The forwarder: it reads the feed for each destination, and sends every change at least once.
 //!
-//! One forwarder at a time has a destination, so that its limits hold for the whole cluster. If two do for a moment, it only
-//! gets some changes twice.
+//! Each destination belongs to one forwarder at a time, so its rate and concurrency limits hold across the cluster. If
+//! two forwarders overlap briefly, the destination only gets some changes twice.
 
 mod backoff;
 mod members;
@@ -39,7 +39,7 @@ async fn forward(ops: Ops, destination: Arc<Destination>, scope: Scope, stop: Ca
     }
 }
 
-/// Forwards for its share of the destinations, until `shutdown`.
+/// Forwards to this process's share of the destinations until `shutdown`.
 ///
 /// Boxed so that it is compiled here, and not with the binary, which is optimised for size.
 pub fn run(ops: Ops, shutdown: CancellationToken) -> futures::future::BoxFuture<'static, ()> {

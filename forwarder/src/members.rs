@@ -1,6 +1,7 @@
 //! Sharing out the destinations among the forwarders that are alive.
 //!
-//! Each raises a number in the store every second. One whose number stands still is left out, and no clocks are compared.
+//! Each forwarder increments a heartbeat counter in the store every second. One whose counter stops is dropped, so no
+//! clocks are compared.
 
 use std::time::{Duration, Instant};
 
@@ -12,15 +13,15 @@ const DEAD_AFTER: Duration = Duration::from_secs(6);
 
 pub struct Members {
     store: Store,
-    /// The embedded back end has one server.
+    /// True on the embedded back end, which has one server and so needs no heartbeats.
     is_alone: bool,
     name: String,
     last_beat: Option<Instant>,
-    /// Each other's number, and when that was first seen.
+    /// Each other forwarder's heartbeat counter, and when that value was first seen.
     others: HashMap<String, (i64, Instant)>,
 }
 
-/// The member with the highest score has the destination, so only a leaver's or a newcomer's share moves.
+/// Rendezvous hashing: the highest score owns the destination, so a join or leave moves only that member's share.
 fn score(member: &str, destination: u64) -> [u8; 32] {
     blake3::Hasher::new().update(member.as_bytes()).update(&destination.to_be_bytes()).finalize().into()
 }
@@ -44,7 +45,7 @@ impl Members {
         if !self.is_alone && self.last_beat.is_none_or(|last| last.elapsed() >= HEARTBEAT) {
             self.last_beat = Some(Instant::now());
             if self.beat().await.is_err() {
-                // Nobody else can beat either.
+                // The store is probably down for the others too, so their missed heartbeats must not count.
                 self.others.values_mut().for_each(|(_, seen)| *seen = Instant::now());
             }
         }
@@ -67,7 +68,7 @@ impl Members {
         Ok(())
     }
 
-    /// If this fails, the others find out in a few seconds.
+    /// Removes this forwarder's heartbeat. If that fails, the others drop it after `DEAD_AFTER`.
     pub async fn leave(self) {
         let _left =
             tokio::time::timeout(HEARTBEAT, self.store.remove_document(Collection::Forwarders, &self.name)).await;

@@ -1,4 +1,4 @@
-//! Reading a destination's feed ahead, and making requests of its changes.
+//! Prefetches a destination's feed, and turns its changes into requests.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,22 +11,22 @@ use hookmill_store::Retry;
 use tokio::sync::mpsc::Sender;
 use tokio::time::Instant;
 
-/// Small, since a destination that is down keeps a few pages in memory.
+/// Pages are small, since a few of them stay in memory for each destination that is down.
 const PAGE_CHANGES: usize = 512;
 const PAGE_BYTES: usize = 512 << 10;
-/// After this long with nothing to do, a filter's process ends.
+/// After this long without changes, the child process that runs the destination's filter is stopped.
 const IDLE: Duration = Duration::from_secs(60);
 
 pub enum Action {
     Send,
-    /// The destination does not want it. It still supersedes an earlier change that is waiting for a retry.
+    /// The destination does not want this change. It still supersedes an earlier one that is waiting for a retry.
     Skip,
     GiveUp(ConnectorError),
 }
 
 pub struct Page {
     pub changes: Vec<(Retry, Action)>,
-    /// Past them.
+    /// The feed's cursor after these changes.
     pub cursor: String,
 }
 
@@ -36,7 +36,7 @@ fn request_of(destination: &Destination, change: FeedChange) -> Retry {
     Retry { event_id: change.event_id, offset: change.offset, webhook_id, change: change.json, ..Retry::default() }
 }
 
-/// It ends when nobody takes its pages any more.
+/// Sends the feed to `pages`, one page at a time, until the receiver is dropped.
 pub async fn read(mut feed: Feed, destination: Arc<Destination>, pages: Sender<Page>) -> Result<()> {
     let mut reshaper = Reshaper::default();
     loop {

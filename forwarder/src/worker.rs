@@ -1,7 +1,7 @@
 //! Sending to one destination.
 //!
-//! A change that fails is set aside in the store, and the cursor moves past a page once all of its changes have been taken,
-//! skipped or set aside. So a crash only repeats requests.
+//! A change that fails is set aside: it is saved in the store to be retried later. The cursor moves past a page once
+//! each of its changes has been accepted, skipped or set aside, so a crash only repeats requests.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -23,18 +23,18 @@ use tokio_util::sync::CancellationToken;
 use crate::backoff::{Health, blames_the_change, retry_delay};
 use crate::source::{self, Action, Page};
 
-/// With so many set aside, new changes wait in the feed.
+/// Once this many changes are waiting for a retry, new changes stay in the feed.
 const MAX_RETRIES: usize = 100_000;
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
-/// How long requests under way may take to end, once it is to stop.
+/// How long to wait for a request in flight when stopping.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
-/// Timers are coarser than a high rate, so it may catch up by this much.
+/// Timers are too coarse for a high rate limit, so sending may catch up on this much lost time.
 const RATE_SLACK: Duration = Duration::from_millis(20);
 
-/// The changes that are set aside, by event and by when they are due.
+/// The retry schedule, indexed by event and by due time.
 #[derive(Default)]
 struct Schedule {
-    /// Also whether it failed only because the destination did.
+    /// Each retry's due time, and whether to retry early once the destination recovers.
     by_event: HashMap<Identity, (Millis, bool)>,
     by_time: BTreeSet<(Millis, [u8; 12])>,
 }
@@ -58,19 +58,20 @@ impl Schedule {
 }
 
 enum Work {
-    /// With whether an earlier change to its event is set aside.
+    /// A change from the feed. The flag says whether an earlier change to the same event is waiting for a retry.
     New(Box<Retry>, Action, bool),
+    /// A retry of a change that is saved in the store.
     SetAside,
 }
 
 enum Ended {
     Taken,
     Skipped,
-    /// With when it is due again, unless it was given up.
+    /// The failure, and when the retry is due. The time is None if the change was given up.
     Failed(Failure, Option<Millis>),
 }
 
-/// What an attempt needs.
+/// Sends one change, and records in the store whether it needs a retry.
 struct Sender<'a> {
     ops: &'a Ops,
     endpoint: Endpoint,
@@ -136,19 +137,19 @@ impl Sender<'_> {
     }
 }
 
-/// What is to be sent, and when.
+/// Decides which change to send next and when, and tracks the progress through the feed.
 struct Outbox {
     destination: Arc<Destination>,
-    /// Each with the number of its page.
+    /// New changes in feed order, each with the number of its page.
     queue: VecDeque<(u64, Identity, Retry, Action)>,
-    /// By number: how many changes have yet to end, and the cursor past them.
+    /// For each page number, how many of its changes are unfinished, and the cursor after the page.
     pages: BTreeMap<u64, (usize, String)>,
     schedule: Schedule,
-    /// The events that have a request under way. A later change to one waits for that.
+    /// The events that have a request in flight. A later change to the same event waits for that request.
     busy: HashSet<Identity>,
     health: Health,
     not_before: Instant,
-    /// Retries and new changes take turns, so that neither keeps a destination down.
+    /// Retries and new changes alternate, so that failures of one kind alone cannot keep a destination marked as down.
     is_turn_of_retries: bool,
     progress: Forwarded,
 }
@@ -176,7 +177,7 @@ impl Outbox {
             && self.queue.front().is_some_and(|(_, event, ..)| !self.busy.contains(event))
     }
 
-    /// When `take` will next give something, unless a request has to end first.
+    /// Returns when `take` will next have work, or None if a request has to end or a page has to arrive first.
     fn next_time(&self) -> Option<Instant> {
         let retry_due = self
             .schedule
@@ -246,12 +247,13 @@ impl Outbox {
     }
 }
 
-/// One that was frozen has a lower version than its successor, and so changes nothing.
+/// Stores the progress. A forwarder that wakes from a freeze loses to its successor, whose version is higher.
 async fn save(ops: &Ops, id: u64, progress: Forwarded) -> Result<()> {
     Ok(ops.store().put_document(Collection::Destinations, &id.to_string(), progress.version, &progress).await?)
 }
 
-/// An error is an outage of Hookmill's own back ends. Running it again goes on from the stored cursor.
+/// Forwards to one destination until `stop`. An error means that Hookmill's own back ends failed, and calling it again
+/// resumes from the stored cursor.
 pub async fn run(ops: &Ops, destination: Arc<Destination>, scope: Scope, stop: &CancellationToken) -> Result<()> {
     let sender = &Sender { ops, endpoint: Endpoint::of(destination.clone()).map_err(OpsError::Failed)?, scope };
     let (mut saved, mut schedule) = (ops.forwarded(&destination).await?, Schedule::default());

@@ -17,7 +17,7 @@ use hookmill_queue::{PublishMode, Queue};
 pub use crate::routes::{describe, router};
 pub use crate::spool::Spool;
 
-/// Waits a few seconds for what a delivery becomes. The gateway itself never reads the store.
+/// A callback that waits a few seconds for a delivery's outcome, so that the gateway need not read the store itself.
 pub type AwaitOutcome = Box<dyn Fn(Receipt) -> BoxFuture<'static, Option<DeliveryStatus>> + Send + Sync>;
 
 pub struct Gateway {

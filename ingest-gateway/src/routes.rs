@@ -35,7 +35,7 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
     Router::new().route("/webhooks/{*connector}", route).route("/v1/{call}", segment_api).with_state(gateway)
 }
 
-/// Its parameters' spelling is not checked, since a sender may add any and may never send the webhook again.
+/// Misspelled parameters are not refused here, since a sender may add any of its own and may never retry.
 async fn webhook(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let (request, body) = request.into_parts();
     let name = request.uri.path().strip_prefix("/webhooks/").unwrap_or_default();

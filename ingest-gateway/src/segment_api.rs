@@ -1,4 +1,4 @@
-//! `/v1/batch`, `/v1/track` and their kin: what the SDKs of Segment and RudderStack call. Each is a delivery to `segmentio`.
+//! The routes that Segment's and RudderStack's SDKs call, such as `/v1/batch`. Each request is a `segmentio` delivery.
 
 use std::sync::Arc;
 
@@ -15,9 +15,9 @@ use crate::Gateway;
 use crate::webhooks::receipt_header;
 
 const CONNECTOR: &str = "segmentio";
-/// The browser's library calls each by its first letter.
+/// The names under `/v1/`. The browser SDK abbreviates each to its first letter.
 const CALLS: [&str; 8] = ["alias", "batch", "group", "identify", "import", "page", "screen", "track"];
-/// A body that holds its own key has to be read before its app is known. All such bodies share one app's room.
+/// When the key is in the body, the body is read before its app is known. Such bodies share this id's memory budget.
 const UNKNOWN_APP: AppId = 0;
 
 pub async fn call(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
@@ -40,14 +40,14 @@ async fn answer(gateway: &Gateway, request: Request) -> Result<Response, Refusal
     }
     body.replace(blank_in_json(&body.inflated, &["writeKey".into(), "batch.writeKey".into()]).into());
     if !matches!(call, "batch" | "import") {
-        // The body may leave its type to the route, and the query is kept with the delivery.
+        // The body may omit `type`, so the route's name goes into the query, which is stored with the delivery.
         let target = format!("{}?type={call}&{}", request.uri.path(), request.uri.query().unwrap_or_default());
         request.uri = target.parse().map_err(|_| Cause::Invalid("The URL is too long.".into()))?;
     }
     let access = port.authorize(&request, need).await?;
     let answer = gateway.deliver(&access, CONNECTOR, &request, body).await.map_err(|refusal| access.blame(refusal))?;
     let Some(receipt) = answer.receipt else { return Ok(answer.response) };
-    // The SDKs take any other status for a failure, and would send the calls again.
+    // The SDKs treat any status but 200 as a failure, and would retry.
     let mut response = json_response(StatusCode::OK, r#"{"success":true}"#);
     response.headers_mut().extend([receipt_header(receipt)]);
     Ok(response)

@@ -1,4 +1,4 @@
-//! The spool: an embedded queue that takes deliveries while Kafka cannot, and hands them on afterwards.
+//! The spool: an embedded queue that accepts deliveries while Kafka is down, and publishes them to Kafka afterwards.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use hookmill_http::Cause;
 
-/// Leaves time to answer within the 3 s that Slack allows.
+/// How long to wait for Kafka before spooling. It leaves time to answer within the 3 s that Slack allows.
 const PATIENCE: Duration = Duration::from_millis(1500);
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 /// Where the spool keeps the deliveries that the brokers refuse as too large, so that the others can pass.
@@ -29,10 +29,10 @@ pub struct Spool(Arc<Inner>);
 struct Inner {
     local: Queue,
     remote: Queue,
-    /// Of the deliveries not yet handed on.
+    /// The total size of the spooled deliveries that have not reached Kafka yet.
     bytes: AtomicUsize,
     max_bytes: usize,
-    /// Set from a failed publish until Kafka is back, so that senders need not each wait.
+    /// Set from a failed publish until Kafka is back, so that each sender need not wait for its own timeout.
     diverting: AtomicBool,
     _lock: FolderLock,
 }
@@ -78,7 +78,8 @@ impl Spool {
         let is_diverting = diverting.load(Ordering::Relaxed);
         if !is_diverting || bytes.load(Ordering::Relaxed) == 0 {
             let publish = async {
-                // A record waits out the whole outage, even if the spool then refuses it and its sender tries again.
+                // Probe first: a `Patient` record stays queued through the outage and lands afterwards, even if the
+                // spool refuses the delivery and its sender retries.
                 if is_diverting {
                     remote.check_publishing(PublishMode::Patient).await?;
                     diverting.store(false, Ordering::Relaxed);
@@ -92,7 +93,7 @@ impl Spool {
             }
             diverting.store(true, Ordering::Relaxed);
         }
-        // That publish may land after all. The mark makes the sink count the two copies as one.
+        // The publish that timed out may still land. `Spooled` makes the sink count the two copies as one.
         delivery.set_purpose(Purpose::Spooled);
         let record = Outgoing::new(Topic::Deliveries, 0, &delivery);
         let size = record.payload.len();
@@ -113,7 +114,7 @@ impl Spool {
         local.trim(&[Topic::Deliveries], i64::MAX, &local.committed(Group::Converter).await?).await
     }
 
-    /// Puts those that were too large in line again, since the topic's limit may have been raised.
+    /// Requeues the deliveries that were too large, since the topic's limit may have been raised.
     async fn retry_too_large(&self) -> Result<(), QueueError> {
         let local = &self.0.local;
         let mut refused = local.read_partition(TOO_LARGE, 0, 0..end_of(local).await?).await?;
@@ -132,7 +133,7 @@ impl Spool {
         Ok(())
     }
 
-    /// Returns the bytes that it had to keep back.
+    /// Publishes records one by one, and moves those that are too large to `TOO_LARGE`. Returns the bytes moved.
     async fn hand_on_singly(&self, records: Vec<Outgoing>) -> Result<usize, QueueError> {
         let mut refused = Vec::new();
         for record in records {
@@ -148,7 +149,7 @@ impl Spool {
         self.0.local.publish(refused, PublishMode::Prompt).await.map(|()| bytes)
     }
 
-    /// Hands deliveries on until `shutdown`. What is left then goes after the next start.
+    /// Publishes spooled deliveries to Kafka until `shutdown`. Any that remain are published after the next start.
     pub async fn drain(self, shutdown: CancellationToken) -> Result<(), QueueError> {
         let tidy = async {
             let _ = self.0.remote.check_publishing(PublishMode::Patient).await;
@@ -196,9 +197,9 @@ impl Stage for Spool {
                 }
             }
         }
-        // In the mode of the first copies, so that none of them can land after its second.
+        // `Patient` uses the same producer as the first attempts, so an original cannot land after its spooled copy.
         let kept_back = match self.0.remote.publish(records.clone(), PublishMode::Patient).await {
-            // Those that did arrive are then there twice, and count once.
+            // Records that did arrive are published twice, but count once.
             Err(QueueError::TooLarge) => self.hand_on_singly(records).await?,
             published => published.map(|()| 0)?,
         };

@@ -17,12 +17,13 @@ use parking_lot::RwLock;
 
 use crate::Gateway;
 
-/// A successful answer, and the receipt if a delivery was accepted.
+/// The response to a webhook, and the receipt if a delivery was accepted.
 pub struct Answer {
     pub response: Response,
     pub receipt: Option<Receipt>,
 }
 
+/// The metrics of accepted deliveries.
 pub struct Intake {
     accepted: RwLock<HashMap<String, metrics::Counter>>,
     publish_seconds: metrics::Histogram,
@@ -45,7 +46,7 @@ impl Intake {
 }
 
 impl Gateway {
-    /// `access` is for delivering to `connector`.
+    /// Verifies a request and publishes it as a delivery. `access` must have been granted for `connector`.
     pub(crate) async fn deliver(
         &self,
         access: &Access<'_>,
@@ -77,7 +78,7 @@ impl Gateway {
                 };
             }
             Err(Cause::Signature(error)) => {
-                // The sender is refused whether or not this succeeds.
+                // The sender is refused whether or not the request could be kept.
                 keep(error.name(), error.to_string()).await;
                 let usual = self.port.refuse(access.blame(error.into()));
                 let own = access
@@ -88,7 +89,7 @@ impl Gateway {
             }
             Err(cause) => return Err(cause.into()),
         };
-        // After the signature, so that forgeries cannot use up the real sender's share.
+        // The rate limit comes after the signature check, so that forgeries cannot use up the real sender's quota.
         self.port.check_rate(access)?;
         (delivery.receipt, delivery.channel) = (receipt.as_bytes().to_vec().into(), access.channel.clone());
         read.free_bytes();
@@ -123,7 +124,7 @@ fn response_of(reply: Reply) -> Response {
     response
 }
 
-/// For an answer whose body is the provider's choice.
+/// Carries the receipt in a header, for responses whose body the provider dictates.
 pub fn receipt_header(receipt: Receipt) -> (HeaderName, HeaderValue) {
     (
         HeaderName::from_static("hookmill-receipt"),

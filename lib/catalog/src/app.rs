@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 pub struct App {
     pub id: AppId,
     pub name: String,
-    /// How long after their receipt events are kept; for ever if there is none.
+    /// How long events are kept after they were received. None keeps them for ever.
     pub retention_ms: Option<Millis>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) expired_before: Option<Millis>,
-    /// Requests a second that each gateway takes.
+    /// How many requests per second each gateway accepts for this app.
     pub rate_limit: Option<NonZeroU32>,
     /// The default channel has the empty name. A deleted app keeps its entry, with every channel deleted, so that its
     /// id can be given again without bringing back what is still on the topics.
@@ -24,6 +24,7 @@ pub struct App {
     pub(crate) abandoned: Vec<Abandoned>,
 }
 
+/// A generation of a channel whose data was deleted, but whose rows may still be in the store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Abandoned {
     pub channel: String,
@@ -35,12 +36,12 @@ impl App {
         self.scope("").is_some()
     }
 
-    /// The channels that have a name.
+    /// Lists the names of the app's channels, without the default one.
     pub fn channels(&self) -> impl Iterator<Item = &str> {
         self.channels.iter().filter(|(name, channel)| !name.is_empty() && !channel.deleted).map(|(name, _)| &**name)
     }
 
-    /// Where a channel's data is now. None if there is no such channel.
+    /// Returns the scope that holds a channel's current data, or None if there is no such channel.
     pub fn scope(&self, channel: &str) -> Option<Scope> {
         let found = self.channels.get(channel).filter(|found| !found.deleted)?;
         Some(Scope::new(self.id, channel, found.generation))
@@ -59,7 +60,8 @@ impl App {
         Retention { limit: self.retention_ms, expired_before: self.expired_before }
     }
 
-    /// `swept_at` is the latest time by which a sink may have removed what had expired.
+    /// Changes the retention. `swept_at` is the latest time at which a sink may have removed expired events, which stay
+    /// expired under a longer limit.
     pub fn set_retention(&mut self, limit: Option<Millis>, swept_at: Millis) {
         if self.retention_ms.is_some_and(|old| limit.is_none_or(|new| new > old)) {
             self.expired_before = Some(self.retention().kept_since(swept_at));
@@ -67,13 +69,13 @@ impl App {
         self.retention_ms = limit;
     }
 
-    /// When the data of all its channels was last deleted, by the clock of whoever did that; 0 if never.
+    /// Returns the time by which every channel had last been emptied, on the deleter's clock, or 0 if one never was.
     pub fn emptied_at(&self) -> Millis {
         let channels = self.channels.values().filter(|channel| !channel.deleted);
         channels.map(|channel| channel.emptied_at.max(channel.generation)).min().unwrap_or(0)
     }
 
-    /// For other topics, which hold nothing that its deletions were about.
+    /// Returns a copy without its deletion history, for a restore onto new topics, where the old offsets mean nothing.
     pub(crate) fn without_deletions(&self) -> Self {
         let mut app = Self { abandoned: Vec::new(), ..self.clone() };
         app.channels.retain(|_, channel| !channel.deleted);
@@ -83,7 +85,7 @@ impl App {
         app
     }
 
-    /// Makes a channel, or makes a deleted one again in the given revision of the catalog.
+    /// Creates a channel. If it had been deleted, this records the catalog revision that recreated it.
     pub(crate) fn open_channel(&mut self, name: &str, revision: i64) {
         let channel = self.channels.entry(name.to_owned()).or_default();
         if std::mem::take(&mut channel.deleted) {
@@ -91,7 +93,7 @@ impl App {
         }
     }
 
-    /// Starts a new generation of a channel, and returns the old one.
+    /// Starts a new generation of a channel, and returns the old scope, whose rows are now to be removed.
     pub(crate) fn abandon(&mut self, name: &str, deleted: bool, now: Millis) -> Option<Scope> {
         let old = self.scope(name)?;
         let channel = self.channels.get_mut(name)?;

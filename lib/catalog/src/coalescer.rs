@@ -19,7 +19,8 @@ impl<Key: Clone, Value, Error: Clone> Coalescer<Key, Value, Error> {
         Self { waiting: Mutex::default(), turns: Semaphore::new(runs_at_once) }
     }
 
-    /// `run` gives one value for each key, in order. It is not called if another caller's run covers `key`.
+    /// Returns the value for `key`. `run` must return one value per key, in order, and is not called if another
+    /// caller's run covers `key`.
     pub async fn get<Run>(&self, key: Key, run: impl Fn(Vec<Key>) -> Run) -> Result<Value, Error>
     where
         Run: Future<Output = Result<Vec<Value>, Error>>,
@@ -36,7 +37,7 @@ impl<Key: Clone, Value, Error: Clone> Coalescer<Key, Value, Error> {
                     answer.await
                 }
             };
-            // There is no answer if the caller whose run had this key was cancelled.
+            // The reply is dropped if the caller running this key's batch was cancelled, so ask again.
             if let Ok(answer) = answer {
                 return answer;
             }
@@ -47,7 +48,7 @@ impl<Key: Clone, Value, Error: Clone> Coalescer<Key, Value, Error> {
     where
         Run: Future<Output = Result<Vec<Value>, Error>>,
     {
-        // Lets the callers that are ready to run ask first. Otherwise quick work would be done anew for each of them.
+        // Yield so that other ready callers can join this run. Otherwise fast work would run once for each of them.
         tokio::task::yield_now().await;
         let (keys, replies): (Vec<_>, Vec<_>) = std::mem::take(&mut *self.waiting.lock()).into_iter().unzip();
         if keys.is_empty() {

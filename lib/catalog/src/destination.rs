@@ -10,18 +10,18 @@ use crate::Secret;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Destination {
-    /// Names its progress and its retries in the store. It gets a new one when it is told to start elsewhere.
+    /// Keys the destination's progress and retries in the store. Moving its start position gives it a new id.
     pub id: u64,
     pub app: AppId,
     pub name: String,
     pub channel: String,
-    /// A secret, since its path or its query may be one.
+    /// Stored as a secret, since its path or query may contain one.
     pub url: Secret,
     /// The scheme, host and port of `url`.
     pub origin: String,
     /// Lines of `name: value`.
     pub headers: Secret,
-    /// That in force first. Each of them signs.
+    /// The signing secrets, current one first. A request is signed with each that has not expired.
     pub secrets: Vec<Secret>,
     /// The event names that it gets; empty for all.
     pub events: Vec<String>,
@@ -29,12 +29,12 @@ pub struct Destination {
     pub rate: Option<NonZeroU32>,
     pub concurrency: NonZeroU16,
     pub give_up_after_ms: Millis,
-    /// The feed's cursor from which it began; None for the start.
+    /// The feed cursor at which forwarding began, or None for the start of the feed.
     pub start: Option<String>,
     /// It gets no change that was stored before this time.
     pub since: Option<Millis>,
     pub is_paused: bool,
-    /// Its URL was given by someone who is bound to one app, and so must not lead into the operator's own network.
+    /// Set if the URL came from someone who is bound to one app. It then must not reach the operator's private network.
     pub is_public_only: bool,
 }
 
@@ -43,7 +43,7 @@ impl Destination {
         self.secrets.iter().filter(move |secret| secret.until.is_none_or(|until| time < until))
     }
 
-    /// The secret that was in force goes on signing until `old_until`.
+    /// Makes `secret` the current one. The previous secret keeps signing alongside it until `old_until`.
     pub fn rotate_secret(&mut self, secret: Secret, old_until: Millis) {
         self.secrets.truncate(1);
         self.secrets.iter_mut().for_each(|old| old.until = Some(old_until));

@@ -1,4 +1,4 @@
-//! Who has been erased, for as long as the archive may hold their deliveries.
+//! A record of erased entities, kept for as long as the deliveries topic may still hold their data.
 
 use hookmill_model::{AppId, Millis, Receipt};
 use serde::{Deserialize, Serialize};
@@ -8,9 +8,9 @@ pub struct Erasure {
     pub app: AppId,
     pub entity_type: String,
     pub at: Millis,
-    /// The ends of the deliveries topic then. What comes later is new data.
+    /// The end offsets of the deliveries topic at the time of the erasure. Later deliveries are not affected.
     pub ends: Vec<i64>,
-    /// Of the ids, in order.
+    /// The sorted hashes of the erased entity ids.
     hashes: Vec<u64>,
 }
 
@@ -34,7 +34,7 @@ impl Erasure {
         entity_type == self.entity_type && self.has(id)
     }
 
-    /// Whether the delivery at that offset was there already.
+    /// Whether the erasure came after the delivery at `offset`, and so applies to it.
     pub fn came_after(&self, receipt: Receipt, offset: i64) -> bool {
         self.ends.get(usize::from(receipt.partition())).is_none_or(|end| offset < *end)
     }

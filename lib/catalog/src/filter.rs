@@ -28,12 +28,12 @@ const BUILT_INTO_FORMAT_1: [&str; 12] = [
 #[serde(rename_all = "camelCase")]
 pub struct Filter {
     pub name: String,
-    /// The one app that it is for. That app then does not get the filter which all others share.
+    /// The app that this filter is for, or None if all apps share it. An app's own filter overrides the shared one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub app: Option<AppId>,
     /// Every version ever installed, since a delivery on the topic may name any of them. The first is version 1.
     pub versions: Vec<FilterVersion>,
-    /// The version in use comes last; a rollback goes to the one before it.
+    /// A stack of installed version numbers. The last is in use, and a rollback pops it.
     pub(crate) installed: Vec<u32>,
 }
 
@@ -42,10 +42,10 @@ pub struct Filter {
 pub struct FilterVersion {
     pub source: Arc<str>,
     pub installed_at: Millis,
-    /// Whether it was installed as a connector of its own, and not to repair a built-in one's input. Format 1 did not say.
+    /// Whether this is a connector of its own, and not a preprocessor for a built-in one. Format 1 did not store it.
     #[serde(default)]
     pub(crate) is_connector: Option<bool>,
-    /// What records name it by. Unlike its number, this cannot come to mean another source.
+    /// The hash of `source`, by which records name this version. Unlike a number, it can never mean another source.
     #[serde(skip)]
     pub hash: Bytes,
     #[serde(skip)]
@@ -57,21 +57,21 @@ impl FilterVersion {
         Self { source: source.into(), installed_at, is_connector: None, hash: Bytes::new(), provider: Arc::default() }
     }
 
-    /// None unless the source is a provider's file.
+    /// Returns the parsed provider, or None if the source is not a valid provider's file.
     pub fn provider(&self) -> Option<&Provider> {
         self.provider
             .get_or_init(|| is_provider_file(&self.source).then(|| parse_provider_file(&self.source).ok())?)
             .as_ref()
     }
 
-    /// If so, it stays one when a later release has a built-in connector of its name.
+    /// Whether this is a connector of its own. It stays one even if a later release has a built-in of the same name.
     pub fn is_connector(&self) -> bool {
         self.is_connector == Some(true)
     }
 }
 
 impl Filter {
-    /// None once the filter is removed.
+    /// Returns the number of the version in use, or None if the filter has been removed.
     pub fn in_use(&self) -> Option<u32> {
         self.installed.last().copied()
     }
@@ -88,7 +88,7 @@ impl Filter {
         self.app.map_or_else(|| format!("filter/{}", self.name), |app| format!("filter/{}/{app}", self.name))
     }
 
-    /// Fills in what is not stored.
+    /// Fills in what a stored entry lacks: each version's hash and, for format 1, `is_connector`.
     pub(crate) fn completed(mut self) -> Self {
         for version in &mut self.versions {
             version.is_connector.get_or_insert(!BUILT_INTO_FORMAT_1.contains(&&*self.name));
@@ -98,7 +98,7 @@ impl Filter {
     }
 }
 
-/// Stands for the hash of a built-in provider's own filter, by which a slow one is set aside like any other.
+/// A stand-in hash for a built-in provider's filter, so that its deliveries can be deferred like any slow filter's.
 pub(crate) fn hash_of_built_in(name: &str) -> Bytes {
     Bytes::copy_from_slice(&blake3::hash(name.as_bytes()).as_bytes()[..4])
 }

@@ -17,7 +17,7 @@ pub struct AccessKey(String);
 
 impl AccessKey {
     pub fn random() -> Self {
-        // With a prefix, a leaked key can be recognised and none looks like a flag.
+        // The prefix makes a leaked key recognisable, and keeps a key from looking like a command-line flag.
         Self(format!("hm_{}", URL_SAFE_NO_PAD.encode(rand::random::<[u8; 24]>())))
     }
 
@@ -31,7 +31,7 @@ impl AccessKey {
     }
 }
 
-/// For a key brought over from another system.
+/// Parses a key that was brought over from another system.
 impl std::str::FromStr for AccessKey {
     type Err = &'static str;
 
@@ -43,7 +43,7 @@ impl std::str::FromStr for AccessKey {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Secret {
-    /// Never written. Format 1 stored it in place of `encrypted`.
+    /// The plain text, which is never serialized. It is deserialized because format 1 stored secrets unencrypted.
     #[serde(default, skip_serializing)]
     text: Option<SecretString>,
     #[serde(default)]
@@ -51,7 +51,7 @@ pub struct Secret {
     /// Whether `encrypted` was made with the keyring's first key.
     #[serde(skip)]
     is_current: bool,
-    /// Set on the old secret during a rotation.
+    /// When the secret expires. It is set on the old secret during a rotation.
     pub(crate) until: Option<Millis>,
 }
 
@@ -60,7 +60,7 @@ impl Secret {
         Self { text: Some(text.into()), encrypted: String::new(), is_current: false, until: None }
     }
 
-    /// None if this process lacks the key that encrypted it.
+    /// Returns the plain text, or None if this process lacks the key that encrypted it.
     pub fn reveal(&self) -> Option<&str> {
         self.text.as_ref().map(ExposeSecret::expose_secret)
     }
@@ -107,7 +107,7 @@ pub enum Rights {
         channel: Option<String>,
         /// The signature scheme, by the name that the connectors give it.
         scheme: String,
-        /// A scheme was asked for, so nothing unsigned passes even before there is a secret.
+        /// Whether a scheme was chosen explicitly. If so, unsigned requests are refused even before a secret is set.
         #[serde(default)]
         is_scheme_chosen: bool,
     },
@@ -116,35 +116,35 @@ pub enum Rights {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Key {
-    /// Not derived from the key, so it is safe in logs and metrics.
+    /// The id is not derived from the access key, so it is safe in logs and metrics.
     pub id: String,
     pub app: AppId,
     pub rights: Rights,
     /// The event names that it may write; empty for all.
     pub events: Vec<String>,
     pub created_at: Millis,
-    /// Set once the key has been rotated.
+    /// When the key stops working. It is set once the key has been rotated.
     #[serde(default)]
     pub expires_at: Option<Millis>,
-    /// Whose ids it delivers, where senders choose their own. Empty for the sender that an app's other keys share.
+    /// The namespace of the event ids that this key's sender chooses. Empty for keys that share the app's default.
     #[serde(default)]
     pub sender: String,
     #[serde(default)]
     pub label: String,
-    /// Its last characters, by which people tell it from others. Empty if they are not known, or would say too much.
+    /// The key's last characters, to help people identify it. Empty if unknown, or if the key is too short to show any.
     #[serde(default)]
     pub ending: String,
     pub hash: String,
     pub(crate) secrets: Vec<Secret>,
-    /// What its provider needs beside a secret.
+    /// The settings that the key's provider needs besides a secret.
     #[serde(default, skip_serializing_if = "Options::is_empty")]
     pub options: Options,
-    /// What its provider presents in a handshake.
+    /// The token that the key's provider presents in a handshake.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify_token: Option<Secret>,
 }
 
-/// What is chosen about a key.
+/// The settings that an operator chooses for a key.
 #[derive(Clone, Debug, Default)]
 pub struct KeySpec {
     pub rights: Rights,
@@ -171,7 +171,7 @@ impl Key {
     /// The scheme that its deliveries have to be signed in, if any.
     pub fn demanded_scheme(&self) -> Option<&str> {
         let Rights::Sender { scheme, is_scheme_chosen, .. } = &self.rights else { return None };
-        // Format 1 shows a choice only by its differing from the default.
+        // Format 1 has no `is_scheme_chosen`, so any scheme but the default counts as chosen.
         (*is_scheme_chosen || scheme != "provider" || !self.secrets.is_empty()).then_some(scheme)
     }
 

@@ -17,7 +17,7 @@ impl Keyring {
         STANDARD.encode(rand::random::<[u8; KEY_BYTES]>()) + "\n"
     }
 
-    /// Adds the keys of a file, one a line. No message repeats a line.
+    /// Adds the keys in a file, one per line. Errors never quote a line, since it may be a key.
     pub fn add_file(&mut self, text: &str) -> Result<(), String> {
         let before = self.0.len();
         for (line, number) in text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty()) {
@@ -29,7 +29,8 @@ impl Keyring {
         if self.0.len() > before { Ok(()) } else { Err(format!("it holds no key: {HOW_TO_MAKE_ONE}")) }
     }
 
-    /// For decrypting only. What one of `others` decrypts still has to be encrypted with this keyring's first key.
+    /// Returns a decrypt-only keyring with `others` appended. None of those comes first, even if this keyring is empty,
+    /// so whatever they decrypt is marked as needing re-encryption.
     pub(crate) fn followed_by(&self, others: Self) -> Self {
         let unused = || {
             LessSafeKey::new(
@@ -56,13 +57,13 @@ impl Keyring {
         Ok([&nonce[..], &buffer].concat())
     }
 
-    /// The secret, and whether it was the first key that had encrypted it.
+    /// Returns the secret, and whether it was encrypted with the first key.
     pub(crate) fn decrypt(&self, encrypted: &str) -> Option<(String, bool)> {
         let (secret, is_current) = self.open(&STANDARD.decode(encrypted).ok()?)?;
         Some((String::from_utf8(secret).ok()?, is_current))
     }
 
-    /// The reverse of `seal`, and whether it took the first key.
+    /// Decrypts the output of `seal`. The flag says whether it was encrypted with the first key.
     pub fn open(&self, sealed: &[u8]) -> Option<(Vec<u8>, bool)> {
         let (nonce, encrypted) = sealed.split_first_chunk()?;
         self.0.iter().enumerate().find_map(|(at, key)| {

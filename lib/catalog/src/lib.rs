@@ -1,8 +1,8 @@
 //! Apps, keys, channels and filters, and the snapshot of them that every process keeps in memory.
 //!
-//! The catalog is a log of edits on a topic of its own. That makes an edit as durable as a delivery, puts edits in order
-//! without a lock, and lets a gateway start while the store is away. The store keeps a mirror, which stands in while the
-//! log is away and makes a backup of the store whole.
+//! The catalog is a log of edits on a topic of its own. That makes an edit as durable as a delivery, puts edits in
+//! order without a lock, and lets a gateway start while the store is away. The store keeps a mirror, which stands in
+//! while the log is away and makes a backup of the store whole.
 
 mod app;
 mod coalescer;
@@ -43,14 +43,14 @@ pub use crate::namespace::{Namespace, Rewind};
 pub use crate::snapshot::Snapshot;
 pub use crate::token::{Principal, Role, Session, Token, hash_credential};
 
-/// How soon a process sees a change or a removal. What is new, it asks for at once.
+/// How soon a process sees a change or a removal. Additions are seen sooner, through `refresh_after_miss`.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Strangers' requests cause at most one look at the log in this time.
+/// Requests with unknown keys or names cause at most one read of the log in this interval.
 const MISS_INTERVAL: Duration = Duration::from_millis(20);
 const MISS_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// An edit does not wait longer for the store. A server then brings the mirror up to date.
+/// How long an edit waits to update the store's mirror. After that, a server updates the mirror later.
 const MIRROR_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_EDIT_ATTEMPTS: u64 = 100;
 
@@ -65,7 +65,7 @@ pub enum CatalogError {
     Invalid(String),
     #[error("{0}")]
     NotFound(String),
-    /// Someone else, or the same request, came first.
+    /// A competing change came first, or the same request was already carried out.
     #[error("{0}")]
     Conflict(String),
 }
@@ -77,7 +77,7 @@ pub type Result<T> = std::result::Result<T, CatalogError>;
 pub struct Catalog(Arc<Inner>);
 
 struct Inner {
-    /// Has the catalog's topic, with no offset base.
+    /// The queue that holds the catalog topic, without an offset base.
     log: Queue,
     store: Store,
     keyring: Keyring,
@@ -89,7 +89,7 @@ struct Inner {
 }
 
 impl Catalog {
-    /// Reads the log or, while that is away, the store's mirror.
+    /// Loads the catalog from the log, or from the store's mirror if the log is unreachable.
     pub async fn open(log: Queue, store: Store, keyring: Keyring, clock: Clock) -> Result<Self> {
         let ((snapshot, last_miss), refreshes, misses) = (Default::default(), Coalescer::new(1), Coalescer::new(1));
         let catalog = Self(Arc::new(Inner { log, store, keyring, clock, snapshot, refreshes, misses, last_miss }));
@@ -118,7 +118,7 @@ impl Catalog {
         self.0.refreshes.share(refresh).await.map(|()| self.snapshot())
     }
 
-    /// `refresh`, for a request that names something which the snapshot lacks: limited in rate and in time.
+    /// Like `refresh`, but with a rate limit and a timeout. It is for requests that name something the snapshot lacks.
     pub async fn refresh_after_miss(&self) -> Result<Arc<Snapshot>> {
         let refresh = || async {
             let since = self.0.last_miss.lock().map_or(MISS_INTERVAL, |last| last.elapsed());
@@ -132,10 +132,10 @@ impl Catalog {
         self.0.misses.share(refresh).await.map(|()| self.snapshot())
     }
 
-    /// `refresh`, after which every deletion of data has its cut in `queue`.
+    /// Like `refresh`, but also gives every deletion of data its cut: the end offsets before which records are deleted.
     ///
-    /// The topics' ends are read only once a deletion is in the log. So a sink that did not see the deletion had only
-    /// records from before the cut. Whoever sees it first makes the cut, in case its command has died.
+    /// The offsets are read only after the deletion is in the log, so a sink that has not seen the deletion has handled
+    /// only records before the cut. Any process may make the cut, in case the deleting command has died.
     pub async fn refresh_with_cuts(&self, queue: &Queue) -> Result<Arc<Snapshot>> {
         let mut snapshot = self.refresh().await?;
         while !snapshot.awaiting_cut.is_empty() {
@@ -167,8 +167,7 @@ impl Catalog {
         shutdown.run_until_cancelled(follow).await;
     }
 
-    /// Makes the changes of `change` all or not at all, on the latest catalog. If another edit comes first, `change` is
-    /// called again.
+    /// Applies `change` atomically to the latest catalog. If another edit wins the race, `change` is called again.
     pub async fn edit<T>(&self, mut change: impl FnMut(&mut Edit<'_>) -> Result<T>) -> Result<T> {
         for attempt in 1..=MAX_EDIT_ATTEMPTS {
             let mut before = self.refresh().await?;
@@ -186,7 +185,7 @@ impl Catalog {
             let changed = change(&mut edit)?;
             let Some(record) = edit.into_record() else { return Ok(changed) };
             if self.append(record).await? {
-                // The edit is durable whether or not this succeeds.
+                // The edit is durable whether or not mirroring succeeds.
                 let _mirrored = tokio::time::timeout(MIRROR_TIMEOUT, self.reconcile()).await;
                 return Ok(changed);
             }
@@ -195,7 +194,7 @@ impl Catalog {
         Err(QueueError::Unavailable("other commands keep changing the catalog".into()).into())
     }
 
-    /// What the catalog would be after `change`. Nothing is stored.
+    /// A dry run of `edit`: it returns the catalog as it would be after `change`, and stores nothing.
     pub async fn rehearse<T>(&self, change: impl FnOnce(&mut Edit<'_>) -> Result<T>) -> Result<(T, Arc<Snapshot>)> {
         let mut edit = Edit::new(self.refresh().await?, &self.0.keyring, self.0.clock.now());
         let changed = change(&mut edit)?;
@@ -203,7 +202,7 @@ impl Catalog {
         Ok((changed, edit.before()))
     }
 
-    /// A backup's catalog, whose secrets this process's keys or the backup's own must decrypt.
+    /// Reads a backup's catalog. Fails if neither this process's keyring nor `own_keys` decrypts a key's secrets.
     pub fn read_saved(&self, saved: CatalogEdit, own_keys: Keyring) -> Result<Snapshot> {
         let snapshot = Snapshot::of(saved, &self.0.keyring.followed_by(own_keys));
         match snapshot

@@ -1,4 +1,4 @@
-//! Reading and appending to the log, and keeping it and the store's mirror level.
+//! Reading and appending to the catalog's log, and keeping the log and the store's mirror in sync.
 
 use hookmill_model::Scope;
 use hookmill_proto::{CatalogEdit, FORMAT, Record, Unreadable};
@@ -7,14 +7,14 @@ use hookmill_queue::{Outgoing, Position, PublishMode, QueueError, Topic};
 use crate::{Catalog, Edit, Namespace, Result, Snapshot};
 
 impl Catalog {
-    /// None if `current` is up to date.
+    /// Returns a newer snapshot, or None if `current` is up to date.
     pub(crate) async fn read_newer(&self, current: &Snapshot) -> Result<Option<Snapshot>> {
         let end = self.log_end().await?;
         if end > 0 {
             return if end == current.log_offset { Ok(None) } else { self.read_log(current, end).await.map(Some) };
         }
         let Some(stored) = self.read_store(current).await? else { return Ok(None) };
-        // An upgrade may have ended meanwhile, and have removed some of what was being read.
+        // An upgrade may have finished during that read and removed entries from the store, so check the log again.
         match self.log_end().await? {
             0 => Ok(Some(stored)),
             end => self.read_log(current, end).await.map(Some),
@@ -43,7 +43,8 @@ impl Catalog {
         Ok(snapshot)
     }
 
-    /// The mirror, or else the catalog of format 1. None if the store has nothing that `current` lacks.
+    /// Reads the store's mirror, or else its format 1 catalog. Returns None if the store has nothing newer than
+    /// `current`.
     pub(crate) async fn read_store(&self, current: &Snapshot) -> Result<Option<Snapshot>> {
         if current.revision > 0 && current.is_from_store() {
             return Ok(None);
@@ -54,7 +55,7 @@ impl Catalog {
         }
     }
 
-    /// Tells whether the edit counts, or another came first.
+    /// Publishes an edit. Returns whether it took effect, which it does not if another edit came first.
     pub(crate) async fn append(&self, edit: CatalogEdit) -> Result<bool> {
         let edit = CatalogEdit { format: FORMAT, id: rand::random(), ..edit };
         self.0.log.publish(vec![Outgoing::new(Topic::Catalog, 0, &edit)], PublishMode::Prompt).await?;
@@ -71,7 +72,8 @@ impl Catalog {
         Ok(())
     }
 
-    /// A store that was put back from a copy may hold data whose deletion has been finished and forgotten since.
+    /// Purges again the deleted data that a store restored from an old copy may hold, and that the catalog no longer
+    /// lists.
     async fn purge_what_the_store_missed(&self, latest: &Snapshot) -> Result<()> {
         let Some(mirror) = self.0.store.mirrored_catalog().await? else { return Ok(()) };
         let is_forgotten = |scope: &Scope| {
@@ -90,9 +92,9 @@ impl Catalog {
         Ok(())
     }
 
-    /// Brings the mirror up to the log. A log that is behind has lost edits, and gets them back from the mirror.
+    /// Updates the mirror from the log. If the log is behind, it has lost edits and gets them back from the mirror.
     pub async fn reconcile(&self) -> Result<()> {
-        // In this order, since another process may edit and mirror at any moment.
+        // Read the mirror before the log, or a concurrent edit could make the log seem to be behind.
         let mirrored = self.0.store.mirrored_revision().await?.unwrap_or(0);
         if mirrored == self.snapshot().logged_revision() {
             return Ok(());

@@ -6,18 +6,18 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Namespace {
-    /// Random, so that a feed's cursor from another namespace can be told.
+    /// A random id, by which a feed cursor from another namespace is recognised.
     #[serde(default)]
     pub id: u32,
-    /// As in the store's layout, for a process that starts while the store is away.
+    /// A copy of the partition count in the store's layout, for a process that starts while the store is down.
     pub partitions: u16,
-    /// Added to the topics' offsets, so that those of a recreated topic follow the ones already stored.
+    /// Added to the topics' offsets, so that a recreated topic's offsets continue after those already in the store.
     pub offset_base: i64,
-    /// When it left format 1, if it was made in that.
+    /// When the namespace was upgraded from format 1, or None if it never had that format.
     pub upgraded_at: Option<Millis>,
 }
 
-/// A request that the sinks read their topics again. Both lists have an offset for each partition of each of those.
+/// A request that the sinks read their topics again. Both lists have one offset per partition of each of those topics.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rewind {
     pub from: Vec<i64>,

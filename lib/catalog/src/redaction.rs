@@ -24,7 +24,8 @@ impl Catalog {
 }
 
 impl Snapshot {
-    /// What stays of a record is what tells that its data was deleted. None where nothing was.
+    /// Returns a record with its deleted data stripped, keeping the fields that show it was deleted. Returns None if
+    /// the record has no deleted data.
     fn redacted(&self, (topic, partition): Partition, offset: i64, payload: Bytes) -> Option<Vec<u8>> {
         let emptied = |delivery: Delivery, offset| {
             let is_deleted = self.scope_of(Arrival::of_delivery(&delivery, partition, offset)).is_none();

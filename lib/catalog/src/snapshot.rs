@@ -14,17 +14,17 @@ use crate::{
     key, not_found,
 };
 
-/// More than are made between an editor's publish and its next look at the log.
+/// How many recent edits are kept. It must exceed the number made between an editor's publish and its next refresh.
 const REMEMBERED_EDITS: usize = 1024;
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
-    /// How many edits it has had; 0 for the catalog of format 1.
+    /// The number of edits so far. It is 0 for a catalog in format 1.
     pub revision: i64,
     pub namespace: Namespace,
     /// Oldest first.
     pub rewinds: Vec<Arc<Rewind>>,
-    /// How far the log has been read; 0 if this came from the store.
+    /// The next offset to read from the log, or 0 if this snapshot came from the store.
     pub(crate) log_offset: i64,
     pub(crate) format_1_version: Option<i64>,
     /// Every entry as it was written, also those of a kind that only a later release knows.
@@ -42,7 +42,7 @@ pub struct Snapshot {
     pub destinations: BTreeMap<String, Arc<Destination>>,
     /// By a random name.
     pub erasures: BTreeMap<String, Arc<Erasure>>,
-    /// Newest first, without their entries.
+    /// The most recent edits, newest first and without their entries.
     latest_edits: VecDeque<Arc<CatalogEdit>>,
 }
 
@@ -80,7 +80,7 @@ impl Snapshot {
             if self.add(kind, id, &value, keyring).is_none() {
                 tracing::error!(entry = name, "passed over a catalog entry that this release cannot read");
             }
-            // A copy, since the value may be a slice of a whole batch of records.
+            // Copy the value, since a slice would keep a whole batch of records in memory.
             self.entries.insert(name, Bytes::copy_from_slice(&value));
         }
     }
@@ -139,7 +139,7 @@ impl Snapshot {
             .collect()
     }
 
-    /// What someone who is bound to one app may see: it is as if there were no other.
+    /// Returns the view for someone who is bound to one app, in which no other app exists.
     pub fn only(&self, app: AppId) -> Self {
         Self {
             revision: self.revision,
@@ -168,7 +168,7 @@ impl Snapshot {
         }
     }
 
-    /// For an app that was found a moment ago.
+    /// Looks up an app that the caller has just seen, so the error says that it has been deleted.
     pub fn app_by_id(&self, id: AppId) -> Result<&Arc<App>> {
         self.app(id).map_or_else(|| not_found("the app has just been deleted"), Ok)
     }
@@ -213,7 +213,7 @@ impl Snapshot {
         apps
     }
 
-    /// Deleted ones too, whose rows may not all be gone.
+    /// Lists all apps, including deleted ones, whose rows may not all be gone.
     pub fn apps_ever(&self) -> impl Iterator<Item = &Arc<App>> {
         self.apps.values()
     }
@@ -222,7 +222,7 @@ impl Snapshot {
         self.apps.get(&id).filter(|app| app.exists())
     }
 
-    /// By name or, failing that, by id.
+    /// Finds an app by name or, failing that, by id.
     pub fn find_app(&self, name: &str) -> Result<&Arc<App>> {
         match self.apps().find(|app| app.name == name).or_else(|| self.app(name.parse().ok()?)) {
             Some(app) => Ok(app),
@@ -239,9 +239,9 @@ impl Snapshot {
         }
     }
 
-    /// Where a record belongs. None if its data has been deleted since it arrived.
+    /// Returns the scope that a record belongs to, or None if its data has been deleted since it arrived.
     pub fn scope_of(&self, arrival: Arrival<'_>) -> Option<Scope> {
-        // A catalog restored from a backup may lack the app or the channel. Its records are kept for its return.
+        // A restored catalog may lack the app or the channel. Its records are kept in case it is created again.
         match self.apps.get(&arrival.app()).and_then(|app| app.channels.get(arrival.channel())) {
             Some(channel) => channel.scope_of(arrival),
             None => Channel::default().scope_of(arrival),
@@ -265,7 +265,7 @@ impl Snapshot {
         }
     }
 
-    /// By app, oldest first.
+    /// Lists all keys, sorted by app and then oldest first.
     pub fn keys(&self) -> Vec<&Arc<Key>> {
         let mut keys: Vec<_> = self.keys.values().collect();
         keys.sort_by_key(|key| (key.app, key.created_at, &key.id));
@@ -275,7 +275,7 @@ impl Snapshot {
     pub fn find_key(&self, id: &str) -> Result<&Arc<Key>> {
         match self.keys.values().find(|key| key.id == id) {
             Some(key) => Ok(key),
-            // The text is not repeated, since people paste the key itself here.
+            // The error does not quote the id, since people paste the key itself here.
             None => not_found("there is no key with that id: `hookmill key list` shows the ids"),
         }
     }
@@ -288,7 +288,7 @@ impl Snapshot {
         )
     }
 
-    /// Those in use.
+    /// Lists the filters that have a version in use.
     pub fn filters(&self) -> impl Iterator<Item = &Filter> {
         self.filters
             .values()
@@ -306,18 +306,18 @@ impl Snapshot {
         self.entries.contains_key(&format!("revoked/{hash}"))
     }
 
-    /// The one that is for exactly this app, or with None the one that apps share. It may have been removed.
+    /// Returns the filter for exactly this app, or the shared one if `app` is None. It may have no version in use.
     pub fn filter(&self, connector: &str, app: Option<AppId>) -> Option<&Filter> {
         self.filters.get(connector)?.get(&app).map(|filter| &**filter)
     }
 
-    /// The app's own comes before the shared one.
+    /// Lists the filters that can apply to an app: its own first, and then the shared one.
     fn filters_for(&self, connector: &str, app: Option<AppId>) -> impl Iterator<Item = &Arc<Filter>> {
         let filters = self.filters.get(connector);
         app.map(Some).into_iter().chain([None]).filter_map(move |owner| filters?.get(&owner))
     }
 
-    /// The number and the version that a new delivery gets.
+    /// Returns the filter version that a new delivery would get, with its number.
     pub fn filter_in_use(&self, connector: &str, app: Option<AppId>) -> Option<(u32, &FilterVersion)> {
         self.filters_for(connector, app)
             .find_map(|filter| filter.in_use().and_then(|number| Some((number, filter.version(number)?))))
@@ -337,7 +337,7 @@ impl Snapshot {
         builtin(name).filter(|_| !self.has_own_connector(name, app))
     }
 
-    /// None for a connector that is only a filter.
+    /// Returns the provider behind a connector's name, or None if the connector is unknown or only a jq filter.
     pub fn provider(&self, name: &str, app: Option<AppId>) -> Option<&Provider> {
         match self.filter_in_use(name, app) {
             Some((_, version)) if version.is_connector() => version.provider(),
@@ -359,7 +359,7 @@ impl Snapshot {
             .find_map(|filter| filter.number_of(hash).and_then(|number| Some((number, filter.version(number)?))))
     }
 
-    /// Makes a delivery name the filter that its connector has now, if any.
+    /// Tags a delivery with the filter version that its connector uses now, if any.
     pub fn name_filter(&self, delivery: &mut Delivery) {
         let (name, in_use) = (&delivery.connector, self.filter_in_use(&delivery.connector, Some(delivery.app_id)));
         delivery.filter_is_connector = in_use.is_some_and(|(_, version)| version.is_connector());

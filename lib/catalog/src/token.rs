@@ -37,7 +37,7 @@ fn unknown_role(_: &str) -> String {
 pub struct Principal {
     pub name: String,
     pub role: Role,
-    /// The one app that they may know of.
+    /// The one app that they are bound to, or None if they may see all apps.
     pub app: Option<AppId>,
 }
 
@@ -55,9 +55,9 @@ pub struct Token {
 #[serde(rename_all = "camelCase")]
 pub struct Session {
     pub principal: Principal,
-    /// Of its cookie.
+    /// The hash of the session's cookie.
     pub hash: String,
-    /// Of the token that opened it, with which it ends.
+    /// The hash of the token that opened the session, if any. The session ends when that token does.
     pub token_hash: Option<String>,
     pub expires_at: Millis,
 }

@@ -1,5 +1,5 @@
-//! The catalog of format 1, which is in the store. It stays in use until an upgrade ends, since older processes read
-//! and edit it, and since its secrets are in the clear and must not reach a topic so.
+//! The format 1 catalog, which lives in the store. It stays in use until an upgrade ends, since older processes read
+//! and edit it, and since its unencrypted secrets must not reach a topic.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use hookmill_proto::CatalogEdit;
 use crate::{Catalog, Edit, Namespace, Result, Snapshot};
 
 impl Catalog {
-    /// None if there is none, or `current` has it already.
+    /// Reads the format 1 catalog. Returns None if there is none, or if `current` is up to date.
     pub(crate) async fn read_format_1(&self, current: &Snapshot) -> Result<Option<Snapshot>> {
         let store = &self.0.store;
         let mut version = store.format_1_catalog_version().await?;
@@ -18,7 +18,7 @@ impl Catalog {
         let Some(layout) = store.layout().await?.filter(|layout| layout.holds_format_1()) else { return Ok(None) };
         loop {
             let entries = store.format_1_catalog().await?;
-            // The entries are read a page at a time, so an edit in between could be seen by half.
+            // The entries are read in pages, so read them again if an edit happened meanwhile.
             if std::mem::replace(&mut version, store.format_1_catalog_version().await?) == version {
                 let mut snapshot = Snapshot::of(CatalogEdit { entries, ..CatalogEdit::default() }, &self.0.keyring);
                 snapshot.format_1_version = version;
@@ -33,7 +33,7 @@ impl Catalog {
         }
     }
 
-    /// Fails if `end_upgrade` would, for want of a key to encrypt with.
+    /// Fails if `end_upgrade` would fail for lack of an encryption key.
     pub fn check_upgrade(&self) -> Result<()> {
         self.upgrade_of(self.snapshot()).map(drop)
     }

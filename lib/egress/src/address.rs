@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-/// An IPv6 address that stands for an IPv4 one is judged as that.
+/// Unwraps an IPv4-mapped, NAT64 or 6to4 address, so that it is checked as the IPv4 address that it stands for.
 fn canonical(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address else { return address };
     let v4 = |high: u16, low: u16| IpAddr::V4(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)));
@@ -14,9 +14,9 @@ fn canonical(address: IpAddr) -> IpAddr {
     }
 }
 
-/// The error is a sentence that says why not.
+/// Checks whether an address may be dialled. The error is the reason for refusing it.
 pub fn check_address(address: IpAddr, is_public_only: bool) -> Result<(), &'static str> {
-    // Clouds answer with their credentials at link-local addresses, and two of them also at one address each elsewhere.
+    // Cloud metadata services hand out credentials at link-local addresses. Alibaba's and AWS's IPv6 one lie elsewhere.
     let (is_never_allowed, is_public) = match canonical(address) {
         IpAddr::V4(v4) => (
             v4.is_link_local() || v4.octets() == [100, 100, 100, 200],

@@ -9,10 +9,10 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder};
 
-/// It gives only addresses that may be dialled, so a name cannot lead elsewhere after a check.
+/// A DNS resolver that returns only allowed addresses, so that DNS rebinding cannot get around the check.
 struct CheckingResolver {
     is_public_only: bool,
-    /// The operator's own choice, which is often at a private address.
+    /// The operator's proxy, which is exempt from `is_public_only` since it often has a private address.
     proxy_host: Option<String>,
 }
 
@@ -27,12 +27,12 @@ impl Resolve for CheckingResolver {
     }
 }
 
-/// A client that follows no redirect. It checks the addresses that names lead to, but not one that a URL spells out.
+/// A client that follows no redirects and checks resolved addresses. The caller must check an IP literal in a URL.
 pub fn direct_client(is_public_only: bool) -> ClientBuilder {
     client(CheckingResolver { is_public_only, proxy_host: None }).no_proxy()
 }
 
-/// The same for public hosts, through the proxy that `HTTPS_PROXY` names, if any.
+/// Like `direct_client`, but for public HTTPS hosts only, and through the proxy in `HTTPS_PROXY` if that is set.
 pub fn proxied_client() -> ClientBuilder {
     let proxy = std::env::var("HTTPS_PROXY").or_else(|_| std::env::var("https_proxy")).unwrap_or_default();
     let authority = proxy.rsplit('@').next().and_then(|rest| rest.rsplit("://").next());

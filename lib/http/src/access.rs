@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 
 use crate::{Cause, PublicPort, Query, Refusal, credentials};
 
+/// The permission that a request needs from its key.
 #[derive(Clone, Copy, Debug)]
 pub enum Need<'a> {
     Read,
@@ -26,10 +27,10 @@ pub enum Need<'a> {
 pub struct Access<'a> {
     pub app: Arc<App>,
     pub key: Arc<Key>,
-    /// Empty for the default one.
+    /// The channel's name, which is empty for the default channel.
     pub channel: String,
     pub presented_key: Cow<'a, str>,
-    /// The catalog in which all of this was found.
+    /// The catalog snapshot against which the request was authorized.
     pub snapshot: Arc<Snapshot>,
 }
 
@@ -38,7 +39,7 @@ impl Access<'_> {
         Envelope { app: self.app.id, channel: &self.channel, received_at, revision: self.snapshot.revision }
     }
 
-    /// Puts a refusal down to this key.
+    /// Attributes a refusal to this key, for the logs and metrics.
     pub fn blame(&self, refusal: Refusal) -> Refusal {
         Refusal { key: Some(self.key.clone()), ..refusal }
     }
@@ -50,7 +51,8 @@ impl PublicPort {
         let presented_key = credentials::access_key(query, &request.headers).ok_or(Cause::MissingKey)?;
         let check = |snapshot: Arc<Snapshot>| check(snapshot, presented_key.clone(), query.get("channel"), need);
         let access = match check(self.catalog.snapshot()) {
-            // It may have been made a moment ago. While the catalog is away, a 401 could turn away a rightful sender.
+            // The key, channel or connector may be brand new, so refresh the catalog. If that fails, answer 503, since
+            // a 401 could turn away a valid sender.
             Err(Refusal { cause: Cause::InvalidKey | Cause::InvalidChannel(_) | Cause::UnknownConnector(_), key }) => {
                 let outage = |detail| Refusal { cause: Cause::Outage { what: "catalog", detail }, key };
                 check(self.catalog.refresh_after_miss().await.map_err(|error| outage(error.to_string()))?)
@@ -61,7 +63,7 @@ impl PublicPort {
         Ok(access)
     }
 
-    /// Every write passes here, and counts against its app's limit if that has one.
+    /// Admits a write unless the port is closed or the app is over its rate limit.
     pub fn check_rate(&self, access: &Access<'_>) -> Result<(), Cause> {
         if let Some(reason) = self.closed.get() {
             return Err(Cause::Outage { what: "store", detail: reason.clone() });
@@ -76,7 +78,7 @@ fn check<'a>(
     channel: Option<Cow<'_, str>>,
     need: Need<'_>,
 ) -> Result<Access<'a>, Refusal> {
-    // Some senders add a path to the URL, which then follows the key.
+    // Some senders append a path to the configured URL, and it ends up at the end of the key.
     let before_slash = || {
         snapshot
             .authenticate(presented_key.rsplit_once('/')?.0)

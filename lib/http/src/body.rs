@@ -17,24 +17,25 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{Cause, Pool, Share};
 
-/// Bodies up to this size have a share of the budget to themselves, which large ones cannot use up.
+/// Bodies up to this size have their own memory pool, which large ones cannot use up.
 const SMALL_BYTES: usize = 256 * 1024;
-/// What a request counts for beside its body, so that one app cannot hold every connection with tiny ones.
+/// The overhead charged for each request, so that one app cannot hold every connection with tiny bodies.
 const REQUEST_BYTES: usize = 4096;
 const FIRST_GUESS_BYTES: usize = 16 * 1024;
-/// Waiting a little for room beats refusing a sender that never retries.
+/// How long to wait for memory. A short wait is better than refusing a sender that never retries.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(2);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug)]
 pub struct Limits {
-    /// Counted after inflating.
+    /// The limit on one body, measured after decompression.
     pub max_body_bytes: usize,
-    /// Of all bodies that are being read or published.
+    /// The limit on the total size of all bodies that are being read or published.
     pub max_bytes_in_flight: usize,
 }
 
+/// The memory budget for request bodies, which all apps share.
 pub struct Budget {
     max_body_bytes: AtomicUsize,
     small: Arc<Pool>,
@@ -49,7 +50,7 @@ impl Budget {
         Self { max_body_bytes: limits.max_body_bytes.into(), small: Pool::new(small), large: Pool::new(large) }
     }
 
-    /// For once it is known what the topics can carry.
+    /// Lowers the body limit, once it is known how large a record the topics accept.
     pub fn lower_max_body(&self, bytes: usize) {
         self.max_body_bytes.fetch_min(bytes, Ordering::Relaxed);
     }
@@ -91,7 +92,7 @@ struct Buffer {
     max_bytes: usize,
     bytes: Vec<u8>,
     held: usize,
-    /// Of the pool for small bodies, and of that for large ones.
+    /// The request's reservations in the pool for small bodies and in the pool for large ones.
     shares: [Share; 2],
 }
 
@@ -114,7 +115,7 @@ impl Buffer {
         Ok(())
     }
 
-    /// Where the size is not known beforehand. One byte past the limit shows that a body is too large.
+    /// Grows the buffer for a body of unknown size. It stops one byte past the limit, to detect an oversized body.
     async fn grow(&mut self, at_least: usize) -> Result<(), Cause> {
         self.hold((2 * self.held).max(FIRST_GUESS_BYTES).max(at_least).min(self.max_bytes + 1)).await
     }
@@ -149,9 +150,9 @@ impl Buffer {
         Ok(())
     }
 
-    /// False if the input is not what its header says.
+    /// Decompresses into the buffer. Returns false if the input is not valid in its `Content-Encoding`.
     async fn inflate(&mut self, mut input: impl Read) -> Result<bool, Cause> {
-        /// So that a long inflation does not hold up the thread's other requests.
+        /// The task yields after this many bytes, so that a large body does not hold up the thread's other requests.
         const STEP_BYTES: usize = 1 << 20;
         loop {
             if self.bytes.len() > self.max_bytes {
@@ -170,7 +171,7 @@ impl Buffer {
 }
 
 pub struct ReadBody {
-    /// As it came, which is what a signature covers.
+    /// The body as received, before decompression, which is what a signature covers.
     pub received: Bytes,
     pub inflated: Bytes,
     pub(crate) is_inflated: bool,
@@ -178,12 +179,12 @@ pub struct ReadBody {
 }
 
 impl ReadBody {
-    /// Takes the place of the body as it came.
+    /// Replaces the body with `plain`, as if that had been received uncompressed.
     pub fn replace(&mut self, plain: Bytes) {
         (self.received, self.inflated, self.is_inflated) = (plain.clone(), plain, false);
     }
 
-    /// For once they are copied. They still count against the budget, as the copy's.
+    /// Frees the body once it has been copied. The reservation stays, and now accounts for the copy.
     pub fn free_bytes(&mut self) {
         (self.received, self.inflated) = Default::default();
     }

@@ -1,4 +1,4 @@
-//! What is kept of a request to a webhook route. `connector try` keeps the same.
+//! Turns a webhook request into a delivery or a handshake reply. `hookmill connector try` uses the same code.
 
 use hookmill_catalog::{Key, Secret, Snapshot};
 use hookmill_connectors::{
@@ -10,15 +10,17 @@ use http::Method;
 
 use crate::{Cause, Query, ReadBody, credentials, public_keys, transmissions};
 
+/// What a webhook request turns out to be.
 #[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Content {
     Handshake(Reply),
     /// A handshake whose body an admin has to see.
     Held(Reply),
-    /// With the reply that its provider needs, if any.
+    /// A delivery to publish, and the reply that its provider needs, if any.
     Delivery(Delivery, Option<Reply>),
 }
 
+/// A webhook request as it was received, with its body already read.
 pub struct Sent<'a> {
     pub request: &'a http::request::Parts,
     pub body: &'a ReadBody,
@@ -28,7 +30,8 @@ pub struct Sent<'a> {
 }
 
 impl Sent<'_> {
-    /// Checks the request with the secrets that `key` has at `time`. A delivery lacks only its receipt and its channel.
+    /// Verifies the request with the secrets that `key` has at `time`. The caller must still set a resulting delivery's
+    /// receipt and channel.
     pub async fn checked(
         &self,
         snapshot: &Snapshot,
@@ -73,7 +76,8 @@ impl Sent<'_> {
         Ok(content)
     }
 
-    /// What a key that demands nothing would keep, with only the request's own parts set. None for a handshake.
+    /// Builds a delivery without checking a signature, setting only the fields that come from the request. Returns None
+    /// for a handshake, unless `keeps_handshakes` is set.
     pub fn unchecked(&self, provider: Option<&Provider>, keeps_handshakes: bool) -> Option<Delivery> {
         let (query, options) = (Query::of(&self.request.uri).senders_own(), Options::new());
         let inbound = self.inbound(&query, &options);
@@ -103,7 +107,7 @@ impl Sent<'_> {
         }
     }
 
-    /// A compressed body stays as it came if `format` allows, and nothing had to be taken out of it.
+    /// Builds the `Content`. A body stays compressed if `format` allows that and nothing had to be removed from it.
     fn content(
         &self,
         provider: Option<&Provider>,

@@ -1,6 +1,6 @@
-//! Pages on any site may write, since the key is what grants it. They may not read.
+//! CORS: pages on any origin may write, since the access key is what authorizes them. They may not read.
 //!
-//! A CORS layer would answer every OPTIONS itself, and CloudEvents' handshake is one.
+//! A generic CORS layer would answer every OPTIONS request, including the CloudEvents handshake.
 
 use http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_MAX_AGE,

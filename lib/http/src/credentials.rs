@@ -15,7 +15,7 @@ use crate::Query;
 /// `access_token` is the name that CloudEvents' webhooks use.
 pub const KEY_PARAMETERS: [&str; 2] = ["accessKey", "access_token"];
 
-/// In the query, as the user of Basic authentication, or as a Bearer token.
+/// Finds the access key in the query, in the user name of Basic authentication, or in a Bearer token.
 pub fn access_key<'a>(query: Query<'a>, headers: &'a HeaderMap) -> Option<Cow<'a, str>> {
     KEY_PARAMETERS.iter().find_map(|name| query.get(name)).or_else(|| {
         let (scheme, credentials) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
@@ -56,8 +56,8 @@ fn names_a_credential(name: &str) -> bool {
     name.split(['-', '_']).any(is_secret) && !is_data && name != "x-event-key"
 }
 
-/// A short secret may turn up by chance in an event's name or id, which a connector needs. It counts only where it
-/// stands as a value of its own.
+/// Whether a header or parameter contains `secret`. A short secret can occur by chance in an event's name or id, which
+/// a connector needs, so it matches only as a whole word and never in those fields.
 fn holds(name: &str, value: &[u8], secret: &str) -> bool {
     const UNMISTAKABLE_BYTES: usize = 12;
     if secret.len() >= UNMISTAKABLE_BYTES {
@@ -68,7 +68,7 @@ fn holds(name: &str, value: &[u8], secret: &str) -> bool {
     !names_the_event && value.split(|byte| b"?&=#;, \"".contains(byte)).any(|word| word == secret.as_bytes())
 }
 
-/// The headers worth keeping: none that names a credential or holds one of `secrets`, as `X-Original-URI` would.
+/// Encodes the headers to store. It drops any that names a credential or holds a secret, as `X-Original-URI` can.
 pub fn kept_headers<'a>(
     headers: &HeaderMap,
     is_left_out: impl Fn(&str) -> bool,
@@ -95,7 +95,7 @@ pub fn kept_headers<'a>(
     block
 }
 
-/// The parameters worth keeping, by the rule for headers.
+/// Returns the query to store, without the parameters that name a credential or hold one of `secrets`.
 pub fn kept_query<'a>(query: &str, secrets: impl Iterator<Item = &'a str> + Clone) -> String {
     let is_harmless = |field: &&str| {
         form_urlencoded::parse(field.as_bytes()).any(|(name, value)| {

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// A certificate that is not to be trusted gives no key.
+/// Parses the keys in a document. An untrusted certificate yields an empty list.
 pub fn read(kind: KeyDocument, document: &[u8]) -> Result<Vec<RsaKey>> {
     if kind == KeyDocument::KeySet {
         let set: Value = serde_json::from_slice(document)?;

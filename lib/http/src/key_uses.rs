@@ -6,7 +6,7 @@ use hookmill_model::Millis;
 use hookmill_store::{Collection, Store};
 use parking_lot::Mutex;
 
-/// A key in steady use costs one write in this time.
+/// A key's last use is written to the store at most once in this interval.
 const SHARE_INTERVAL_MS: Millis = 30_000;
 
 #[derive(Clone, Copy, Default)]

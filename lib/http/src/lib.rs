@@ -45,10 +45,10 @@ pub use crate::shares::{Pool, Share};
 /// The state that every route of the public port needs.
 pub struct PublicPort {
     catalog: Catalog,
-    /// What senders put before the path, without a final slash.
+    /// The port's public base URL, without a trailing slash.
     pub url: String,
     pub budget: Arc<Budget>,
-    /// Why nothing more is accepted.
+    /// Set to the reason once the port has stopped accepting writes.
     closed: OnceLock<String>,
     rate_limits: RateLimits,
     refusals: RefusalLog,
@@ -67,7 +67,7 @@ impl PublicPort {
         self.key_deliveries.record(&access.key.id);
     }
 
-    /// Refuses every write from now on, since it could not be stored.
+    /// Refuses every write from now on. It is for when accepted data could no longer be stored.
     pub fn close(&self, reason: String) {
         self.closed.get_or_init(|| reason);
     }
@@ -76,13 +76,13 @@ impl PublicPort {
         self.closed.get().is_some()
     }
 
-    /// The answer to a refused request. Every refusal passes here, and so leaves a trace.
+    /// Builds the response to a refused request. Every refusal passes through here, so that it is counted and logged.
     pub fn refuse(&self, refusal: Refusal) -> Response {
         self.refusals.record(&refusal);
         refusal.into_response()
     }
 
-    /// Answers any method but those of `route`, which `methods` lists, with 405.
+    /// Makes `route` answer 405 to methods that it does not handle. `methods` becomes the `Allow` header.
     pub fn only<State: Clone + Send + Sync + 'static>(
         self: &Arc<Self>,
         methods: &'static str,
@@ -92,7 +92,7 @@ impl PublicPort {
         route.fallback(async move || port.refuse(Cause::Method(methods).into()))
     }
 
-    /// Shares refusals and the keys' last uses with operators, and measures the bytes in flight.
+    /// Periodically writes refusal counts and the keys' last uses to the store, and updates the bytes-in-flight gauge.
     pub async fn report(&self, shutdown: CancellationToken) {
         let report = async {
             loop {

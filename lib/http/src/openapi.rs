@@ -57,7 +57,7 @@ pub struct Parameter {
     pub name: &'static str,
     pub meaning: &'static str,
     pub schema: fn(&mut SchemaGenerator) -> Schema,
-    /// As JSON; empty for none.
+    /// An example value as JSON, or empty if there is none.
     pub example: &'static str,
 }
 
@@ -76,7 +76,7 @@ pub struct Operation<'a> {
 }
 
 impl Operation<'_> {
-    /// Any other member of OpenAPI's Operation Object.
+    /// Sets any other member of OpenAPI's Operation Object.
     pub fn with(&mut self, member: &str, value: impl Into<Value>) -> &mut Self {
         self.spec[member] = value.into();
         self
@@ -111,7 +111,7 @@ impl Operation<'_> {
         )
     }
 
-    /// `schema` is None for a body that need not be JSON.
+    /// Adds a response. `schema` is None for a body that need not be JSON.
     pub fn answers_with(&mut self, status: u16, meaning: &str, schema: Option<Schema>, headers: &[&str]) -> &mut Self {
         let content = schema.map_or(json!({ "*/*": {} }), |schema| json!({ "application/json": { "schema": schema } }));
         let headers = Value::from_iter(
@@ -127,7 +127,7 @@ impl Operation<'_> {
         self.answers_with(status, meaning, Some(schema), headers)
     }
 
-    /// The public port's refusals that have these statuses.
+    /// Adds the public port's standard error responses for these statuses.
     pub fn refuses(&mut self, statuses: &[u16]) -> &mut Self {
         let refusals: [(u16, &str, &[&str]); 10] = [
             (400, "The body or a parameter is invalid.", &[]),

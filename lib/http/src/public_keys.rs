@@ -19,12 +19,12 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 64 << 10;
 const MAX_DOCUMENTS: usize = 256;
 const KEEP_FOR: Duration = Duration::from_secs(3600);
-/// A document that lacks a key is fetched again after this time, since the provider may have added it.
+/// A cached document that lacks the wanted key expires this soon, since the provider may have added the key.
 const KEEP_LACKING_FOR: Duration = Duration::from_secs(60);
-/// For each app. Whoever has a key's URL can name certificates that do not exist.
+/// The fetch limit for each app. Anyone who has a webhook's URL can name certificates that do not exist.
 const FETCHES_A_MINUTE: NonZeroU32 = NonZeroU32::new(20).expect("not zero");
 
-/// Requests that want the same document wait for one fetch.
+/// The cache entry for one document. Its lock makes concurrent requests wait for a single fetch.
 type Slot = Arc<tokio::sync::Mutex<Option<(Instant, Vec<RsaKey>)>>>;
 
 static DOCUMENTS: LazyLock<Mutex<HashMap<String, Slot>>> = LazyLock::new(Mutex::default);
@@ -48,7 +48,7 @@ pub async fn keys_for(app: AppId, signature: &RsaSignature) -> Result<Vec<RsaKey
 
 fn slot_for(url: &str) -> Slot {
     let mut documents = DOCUMENTS.lock();
-    // Those that failed go first, so that made-up URLs push out no real one.
+    // Evict failed fetches first, so that made-up URLs do not push real ones out of the cache.
     if documents.len() >= MAX_DOCUMENTS {
         documents.retain(|_, slot| slot.try_lock().map_or(true, |fetched| fetched.is_some()));
     }
@@ -60,7 +60,7 @@ fn slot_for(url: &str) -> Slot {
 
 pub async fn get(app: AppId, url: &str) -> Result<Vec<u8>, Cause> {
     FETCHES.check_key(&app).map_err(|_| Cause::Overloaded("requests to a provider for this app"))?;
-    // A subscription's URL holds a token.
+    // Errors omit the URL, since a subscription's confirmation URL contains a token.
     let failed = |error: reqwest::Error| {
         let error = error.without_url();
         outage(

@@ -17,7 +17,8 @@ impl<'a> Query<'a> {
         Self(uri.query().unwrap_or_default())
     }
 
-    /// A URL that was copied from HTML has `&amp;`, and some senders add `?a=b` to a URL that has a query already.
+    /// Splits the query into fields. It tolerates `&amp;` in a URL copied from HTML, and a second `?` from senders that
+    /// append `?a=b` to a URL that already has a query.
     fn fields(self) -> impl Iterator<Item = &'a str> {
         self.0.split('&').flat_map(|field| {
             let field = field.trim_start_matches("amp;").trim_start_matches("amp%3B");
@@ -29,7 +30,7 @@ impl<'a> Query<'a> {
         self.fields().flat_map(|field| form_urlencoded::parse(field.as_bytes()))
     }
 
-    /// A webhook's query, less the parameters that are meant for Hookmill.
+    /// Returns a webhook's query without the parameters that are meant for Hookmill.
     pub fn senders_own(self) -> String {
         Vec::from_iter(self.fields().filter(|field| !field.is_empty() && !is_for_hookmill(field))).join("&")
     }
@@ -38,7 +39,7 @@ impl<'a> Query<'a> {
         self.pairs().find(|(found, _)| found == name).map(|(_, value)| value)
     }
 
-    /// Refuses a parameter that is nearly one of `parameters`: passing over it would widen a query, or choose another channel.
+    /// Refuses a likely misspelling of one of `parameters`, since ignoring it could widen a query or change the channel.
     pub fn check_spelling(self, parameters: &[Parameter]) -> Result<(), Cause> {
         let names = || parameters.iter().map(|parameter| parameter.name);
         for (found, _) in
@@ -52,7 +53,7 @@ impl<'a> Query<'a> {
         Ok(())
     }
 
-    /// The error of `read` continues a sentence that starts with the parameter's name.
+    /// Parses a parameter, if present. An error from `read` must continue a sentence that starts with its name.
     pub fn parsed<T>(self, name: &str, read: impl FnOnce(&str) -> Result<T, String>) -> Result<Option<T>, Cause> {
         self.get(name)
             .map(|value| read(&value).map_err(|problem| Cause::Invalid(format!("`{name}` {problem}"))))

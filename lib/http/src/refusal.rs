@@ -1,4 +1,4 @@
-//! Every way to say no, and the one match that chooses its status.
+//! Every reason to refuse a request, and the HTTP status of each.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use http::{HeaderValue, StatusCode};
 
 use crate::{Response, message_response};
 
-/// The texts that PredictionIO has are its own.
+/// Why a request is refused. Where PredictionIO has the same error, the message is PredictionIO's.
 #[derive(Debug, thiserror::Error)]
 pub enum Cause {
     #[error("Missing accessKey.")]
@@ -26,7 +26,7 @@ pub enum Cause {
     UnknownConnector(String),
     #[error("Not Found")]
     UnknownRoute,
-    /// With the methods that the route takes.
+    /// Holds the methods that the route allows.
     #[error("This route takes only {0}.")]
     Method(&'static str),
     #[error("{0}")]
@@ -43,7 +43,7 @@ pub enum Cause {
     TooLargeToQueue,
     #[error("This app is past its limit of {0} requests a second.")]
     RateLimit(u32),
-    /// With what there is too much of.
+    /// Holds the name of the exhausted resource.
     #[error("The gateway is at its limit of {0}. Nothing was kept; send it again.")]
     Overloaded(&'static str),
     /// The detail goes to the log only, since it may name hosts.
@@ -58,7 +58,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// The status, and a label from a fixed set.
+    /// Returns the HTTP status, and a label from a fixed set for metrics and logs.
     pub(crate) fn classify(&self) -> (StatusCode, &'static str) {
         match self {
             Self::MissingKey => (StatusCode::UNAUTHORIZED, "missing_key"),
@@ -95,7 +95,7 @@ impl From<hookmill_queue::QueueError> for Cause {
 #[derive(Debug)]
 pub struct Refusal {
     pub cause: Cause,
-    /// Known once the request has been authenticated.
+    /// The request's key, if it got as far as being authenticated.
     pub key: Option<Arc<Key>>,
 }
 

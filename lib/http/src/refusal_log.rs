@@ -1,6 +1,6 @@
-//! The trace that a refusal leaves: a counter, a log line now and then, and a row for `status`.
+//! Records each refusal in a metric, a rate-limited log line, and a row for `hookmill status`.
 //!
-//! Only a key's id and a fixed label identify one, so what a stranger sends cannot make any of these grow.
+//! Refusals are grouped only by key id and a fixed label, so a stranger's requests cannot add new groups.
 
 use std::time::{Duration, Instant};
 
@@ -38,7 +38,7 @@ impl RefusalLog {
         metrics::counter!("hookmill_refusals_total", "key" => key_id.to_owned(), "reason" => reason).increment(1);
         let message = match cause {
             Cause::Outage { detail, .. } => detail.clone(),
-            // These repeat the sender's text, in which a misplaced key could be.
+            // These causes quote the sender's input, which could contain a misplaced key.
             Cause::InvalidChannel(_) => "the app has no such channel".into(),
             Cause::UnknownConnector(_) => "there is no such connector".into(),
             Cause::Invalid(_) => "the request was invalid, and the answer said why".into(),

@@ -13,19 +13,19 @@ use prost::Message;
 
 use crate::{Access, Budget, PublicPort, Query, ReadBody, Sent, credentials};
 
-/// The reason of a handshake that is kept for an admin to read.
+/// The `reason` stored with a handshake that is kept for an admin to read.
 pub const HELD: &str = "held";
 
-/// For each key, in one day and on one gateway. Whoever knows a URL can use these up, but no more.
+/// The limits on kept requests per key, day and gateway. They bound what anyone who knows a webhook's URL can store.
 const MAX_REQUESTS: u32 = 100_000;
 const MAX_BYTES: usize = 256 << 20;
 const DAY_MS: Millis = 24 * 3_600_000;
 const STORE_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Requests and bytes, by key.
+/// The number and total size of the requests kept, by key id.
 type Used = HashMap<String, (u32, usize)>;
 
-/// The day, and what has been used in it.
+/// The current day's number, and how much of its quota each key has used on that day.
 #[derive(Default)]
 pub struct RefusedBudget(Mutex<(Millis, Used)>);
 
@@ -45,7 +45,7 @@ impl RefusedBudget {
 }
 
 impl PublicPort {
-    /// Tells whether it was kept.
+    /// Stores a refused request, encrypted and within the key's daily quota. Returns whether it was stored.
     pub async fn keep_refused(
         &self,
         access: &Access<'_>,
@@ -87,7 +87,7 @@ impl PublicPort {
     }
 }
 
-/// A refused request, as the gateway had it.
+/// A refused request that has been read back from the store and decrypted.
 pub struct KeptRequest {
     request: Parts,
     body: ReadBody,

@@ -26,19 +26,20 @@ use crate::{Cause, PublicPort, cors};
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const FIRST_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than load balancers keep an idle connection, so that it is never closed under a request of theirs.
+/// Longer than load balancers' idle timeouts, so that a connection never closes just as one of them reuses it.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
-/// The kernel drops a client that has taken nothing of its answer for this long.
+/// The kernel drops a client that has read none of its response for this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// Closing on unread bytes resets a connection, and a sender that is still writing would never see its refusal.
+/// How long input is drained before closing. Closing with unread bytes resets the connection, and a sender that is
+/// still writing would never see its refusal.
 const LINGER: Duration = Duration::from_secs(5);
-/// Past the limit, this many more connections are told why. Any further ones are closed unanswered.
+/// This many connections past the limit get a 503. Any further ones are closed unanswered.
 const MAX_TURNED_AWAY: usize = 512;
 /// At shutdown, how long answers say `Connection: close` before idle connections are closed.
 const NOTICE: Duration = Duration::from_millis(500);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(12);
 
-/// Serves until `shutdown`, and then until the requests in hand are answered.
+/// Serves until `shutdown`, and then until the requests in flight are answered.
 ///
 /// Boxed so that it is compiled here. An `async fn` is compiled with its caller, and the binary is optimised for size.
 pub fn serve(
@@ -99,7 +100,7 @@ async fn accept_until_shutdown(
             () = &mut stop => break,
         }
     }
-    // Those that the kernel has already taken would otherwise be reset.
+    // Accept the connections left in the kernel's backlog, which would otherwise be reset.
     while let Some(Ok((stream, _))) = tokio::task::unconstrained(listener.accept()).now_or_never() {
         start(stream);
     }
@@ -111,7 +112,7 @@ async fn accept_until_shutdown(
     }
 }
 
-/// A base URL that ends in a slash, joined to a path that starts with one, is still meant for that path.
+/// Collapses leading slashes, which come from joining a base URL that ends in a slash to a path that starts with one.
 fn drop_leading_slashes(uri: &mut Uri) {
     let target = uri.path_and_query().and_then(|target| target.as_str().strip_prefix("//"));
     if let Some(Ok(meant)) = target.map(|target| format!("/{}", target.trim_start_matches('/')).parse()) {
@@ -143,7 +144,7 @@ async fn converse(mut stream: TcpStream, router: Router, is_last: &AtomicBool, c
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    // A sender that has gone away may still rely on its delivery, so the request is finished.
+    // A request is finished even if its sender has disconnected, since the sender may still rely on the delivery.
     builder.half_close(true).writev(false);
     {
         let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));

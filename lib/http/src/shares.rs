@@ -8,7 +8,7 @@ use hookmill_model::AppId;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// An app may hold half of what the others leave. A request that is its app's only one may hold all of that.
+/// An app may hold half of the bytes that other apps leave free, or all of them if it has only one request.
 pub struct Pool {
     total: usize,
     held: Mutex<Held>,
@@ -21,7 +21,7 @@ struct Held {
     by_app: HashMap<AppId, usize>,
 }
 
-/// What one request holds, until it is dropped.
+/// One request's reservation in a `Pool`, which is released on drop.
 pub struct Share {
     pool: Arc<Pool>,
     app: AppId,
@@ -59,7 +59,7 @@ impl Share {
         self.pool.held.lock().by_app.get(&self.app).is_none_or(|of_app| *of_app == self.bytes)
     }
 
-    /// Waits for room. More than the whole pool counts as the whole pool.
+    /// Waits until `bytes` more can be reserved. The reservation is capped at the size of the pool.
     pub async fn add(&mut self, bytes: usize) {
         let (pool, bytes) = (self.pool.clone(), bytes.min(self.pool.total - self.bytes));
         loop {

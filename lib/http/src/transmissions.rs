@@ -1,5 +1,5 @@
-//! PayPal signs only a CRC-32 of the body, and another body with the same one is easy to make. So a signature that has
-//! been seen is good for that body alone.
+//! Replay protection for PayPal, which signs only a CRC-32 of the body. Another body with the same CRC is easy to
+//! forge, so a transmission id is accepted only with the body that it first came with.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 const GENERATION_SIZE: usize = 50_000;
 
-/// The hash of each body by that of its transmission's id: the recent ones, and those before them.
+/// Maps a transmission id's hash to its body's hash. There are two generations, recent and older, to bound memory.
 static SEEN: LazyLock<Mutex<[HashMap<blake3::Hash, blake3::Hash>; 2]>> = LazyLock::new(Mutex::default);
 
 pub fn is_first_or_same(id: &str, body: &[u8]) -> bool {

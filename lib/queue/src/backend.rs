@@ -8,7 +8,7 @@ use hookmill_proto::Replication;
 
 use crate::{Checkpoint, Group, Outgoing, Partition, Position, PublishMode, Redaction, Result, Run, Topic};
 
-/// Where a batch ends, so that a worker's memory does not grow with its backlog.
+/// Whether a batch has reached its size limit, which keeps a worker's memory from growing with its backlog.
 pub fn is_full(records: usize, bytes: usize) -> bool {
     records >= 16_384 || bytes >= 6 << 20
 }
@@ -21,7 +21,7 @@ pub trait Backend: Send + Sync {
     fn stalled_partitions(&self) -> Vec<u16>;
     async fn has_topic(&self, topic: Topic) -> Result<bool>;
     async fn subscribe(&self, group: Group) -> Result<Box<dyn Subscription>>;
-    /// Reads each partition that has a start.
+    /// Reads outside any group. `starts` has an offset for each partition, or None to skip that partition.
     async fn read(&self, topic: Topic, starts: Vec<Option<i64>>) -> Result<Box<dyn Subscription>>;
     async fn offsets(&self, topics: &[Topic], position: Position) -> Result<Vec<i64>>;
     async fn checkpoints(&self, group: Group) -> Result<Vec<Checkpoint>>;
@@ -49,18 +49,19 @@ pub trait Backend: Send + Sync {
 
 pub struct Assignment {
     pub checkpoints: Vec<Checkpoint>,
-    /// The partitions that have been assigned without a break since the assignment before.
+    /// The partitions that have stayed assigned without interruption since the previous assignment.
     pub kept: Vec<Partition>,
 }
 
-/// Seeks, holds and commits apply to the assignment last taken, and do nothing to a partition revoked since.
+/// A consumer of some partitions. Seeks, holds and commits apply to the assignment last taken, and do nothing to a
+/// partition that has been revoked since.
 #[async_trait]
 pub trait Subscription: Send {
-    /// The assignment, if it has changed. No records come between a change and this call.
+    /// Returns the assignment if it has changed. After a change, no records are delivered until this is called.
     fn take_assignment(&mut self) -> Option<Assignment>;
 
-    /// Waits for records, or returns none if there is an assignment to take. Cancelling the call loses none. It rides
-    /// out an outage, so an error is final.
+    /// Waits for records, or returns an empty batch if there is a new assignment to take. It is cancel-safe. It retries
+    /// through outages, so an error is fatal.
     async fn next_batch(&mut self) -> Result<Vec<Run>>;
 
     /// The next batch, if it is full and can be had without waiting.
@@ -71,19 +72,18 @@ pub trait Subscription: Send {
     /// Returns once waiting would not make the next batch larger. The caller takes that batch by `deadline`.
     async fn until_full(&mut self, deadline: Instant);
 
-    /// Reads on from each offset, which it first raises to the partition's start.
+    /// Seeks to each checkpoint. An offset before the partition's start is first raised to that start, in place.
     async fn seek(&mut self, checkpoints: &mut [Checkpoint]) -> Result<()>;
 
-    /// Gives nothing of a partition before `until`, and then reads on from `offset`.
+    /// Pauses a partition until `until`, and then resumes it from `offset`.
     fn hold(&mut self, partition: Partition, offset: i64, until: Instant);
 
-    /// Marks each partition as handled up to an offset. A commit that fails is made up for later, or the records are
-    /// read again.
+    /// Commits offsets on a best-effort basis. A failed commit is retried later, or else the records are read again.
     async fn commit(&mut self, checkpoints: Vec<Checkpoint>);
 
-    /// Succeeds only once these, and any commit still owed, are stored.
+    /// Commits offsets, and succeeds only once they and any earlier pending commits are stored.
     async fn commit_sync(&mut self, checkpoints: Vec<Checkpoint>) -> Result<()>;
 
-    /// Hands the partitions over to the other workers at once.
+    /// Leaves the group, so that the other workers get the partitions at once.
     async fn close(self: Box<Self>);
 }

@@ -31,10 +31,10 @@ pub const FILE: &str = "queue.db";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum QueueError {
-    /// Worth trying again. A publish that fails so may still have been written.
+    /// A transient failure, worth retrying. A publish that fails this way may still have been written.
     #[error("the queue is unavailable: {0}")]
     Unavailable(String),
-    /// Going on would break a promise. The text says what to do.
+    /// A fault that an operator must fix, since continuing would be unsafe. The message says what to do.
     #[error("{0}")]
     Misconfigured(String),
     /// Trying the same record again will not help.
@@ -42,7 +42,7 @@ pub enum QueueError {
     TooLarge,
 }
 
-/// Gives what is to stand in place of a record, if anything. It gets the record's topic, partition and offset.
+/// Given a record's partition, offset and payload, returns a replacement payload, or None to leave the record as it is.
 pub type Redaction = Arc<dyn Fn(Partition, i64, Bytes) -> Option<Bytes> + Send + Sync>;
 
 pub type Result<T> = std::result::Result<T, QueueError>;
@@ -65,14 +65,14 @@ impl Outgoing {
     }
 }
 
-/// What a publisher would rather have.
+/// How a publish trades latency against throughput, and how long it waits during an outage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PublishMode {
-    /// A quick answer either way, because a sender is waiting.
+    /// Succeeds or fails quickly, because a sender is waiting.
     Prompt,
-    /// Throughput, and an error after half a minute.
+    /// Favours throughput, and fails after half a minute.
     Bulk,
-    /// To wait out any outage. Records that one process publishes so reach their partition once, and in order.
+    /// Waits out any outage. Records that one process publishes in this mode reach their partition once and in order.
     Patient,
 }
 
@@ -82,7 +82,7 @@ pub struct Incoming {
     pub payload: Bytes,
 }
 
-/// Records that follow one another in one partition. Never empty.
+/// Consecutive records from one partition. A run is never empty.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub topic: Topic,
@@ -108,9 +108,9 @@ impl Run {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     pub partition: Partition,
-    /// The next to read.
+    /// The next offset to read.
     pub offset: i64,
-    /// Kafka's commit metadata, of which a broker takes 4096 bytes by default.
+    /// Kafka's commit metadata, which brokers limit to 4096 bytes by default.
     pub metadata: String,
 }
 
@@ -129,10 +129,10 @@ pub enum Position {
     End,
 }
 
-/// Cheap to clone.
+/// A handle to the topics on either back end. It is cheap to clone.
 ///
-/// Its offsets are the back end's plus a base, which lets those of a recreated topic follow the ones already stored.
-/// A list of offsets has one for each partition of each topic asked for, topic by topic.
+/// Its offsets are the back end's plus a base, so that a recreated topic's offsets continue after those already in the
+/// store. A list of offsets has one entry per partition, ordered by topic and then by partition.
 #[derive(Clone)]
 pub struct Queue {
     backend: Arc<dyn Backend>,
@@ -149,7 +149,7 @@ impl Queue {
         Self { backend: Arc::new(kafka::Kafka::new(settings, partitions)), partitions, base: 0 }
     }
 
-    /// The same back end, with this base in place of the present one.
+    /// Returns a handle to the same back end with a different offset base.
     pub fn with_base(&self, offset_base: i64) -> Self {
         Self { base: offset_base, ..self.clone() }
     }
@@ -162,7 +162,7 @@ impl Queue {
         self.partitions
     }
 
-    /// Where to put a delivery that may go to any partition. One on which a publish has just timed out gets no turn.
+    /// Picks a partition for a delivery, round robin by time. It skips those on which a publish recently timed out.
     pub fn partition_in_turn(&self, now: Millis) -> u16 {
         /// Long enough for records to travel in batches, short enough to share out even one app's traffic evenly.
         const TURN_MS: Millis = 16;
@@ -182,12 +182,12 @@ impl Queue {
         if records.is_empty() { Ok(()) } else { self.backend.publish(records, mode).await }
     }
 
-    /// Whether a publish can be expected to succeed. The first call also prepares for one.
+    /// Checks whether a publish can be expected to succeed. The first call also starts the producer.
     pub async fn check_publishing(&self, mode: PublishMode) -> Result<()> {
         self.backend.check_publishing(mode).await
     }
 
-    /// Answers within a moment, where other calls wait seconds for a missing topic to appear.
+    /// Checks quickly whether a topic exists. Other calls wait seconds for a missing topic to appear.
     pub async fn has_topic(&self, topic: Topic) -> Result<bool> {
         self.backend.has_topic(topic).await
     }
@@ -196,17 +196,17 @@ impl Queue {
         Ok(self.backend.offsets(topics, position).await?.into_iter().map(|offset| offset + self.base).collect())
     }
 
-    /// Where a group will read next.
+    /// Returns a group's committed offsets, which are where it will read next.
     pub async fn committed(&self, group: Group) -> Result<Vec<i64>> {
         Ok(self.checkpoints(group).await?.into_iter().map(|checkpoint| checkpoint.offset).collect())
     }
 
-    /// A group's commits. Where it has none, or that has expired, the partition's start stands in.
+    /// Returns a group's commits. Where one is missing or has expired, the partition's start is used.
     pub async fn checkpoints(&self, group: Group) -> Result<Vec<Checkpoint>> {
         Ok(self.backend.checkpoints(group).await?.into_iter().map(|checkpoint| checkpoint.shifted(self.base)).collect())
     }
 
-    /// Commits for a group, which must have no workers.
+    /// Overwrites a group's commits. The group must have no running workers.
     pub async fn set_checkpoints(&self, group: Group, checkpoints: Vec<Checkpoint>) -> Result<()> {
         let is_unfit = |Checkpoint { partition: (topic, partition), offset, .. }: &&Checkpoint| {
             !group.topics().contains(topic) || *partition >= self.partitions || *offset < self.base
@@ -233,19 +233,20 @@ impl Queue {
         self.backend.workers_of_format_1(group).await
     }
 
-    /// The other programs' groups that have commits on the events topic, and where each reads next in each partition.
+    /// Lists the other programs' consumer groups on the events topic, with their committed offset in each partition.
     pub async fn other_consumers(&self) -> Result<Vec<(String, Vec<Option<i64>>)>> {
         let mut groups = self.backend.other_consumers().await?;
         groups.iter_mut().flat_map(|(_, offsets)| offsets).flatten().for_each(|offset| *offset += self.base);
         Ok(groups)
     }
 
-    /// That of the topic with the fewest replicas. None for the embedded queue.
+    /// Returns the replication of the topic with the fewest replicas, or None for the embedded queue.
     pub async fn replication(&self) -> Result<Option<Replication>> {
         self.backend.replication().await
     }
 
-    /// Rewrites records of the embedded queue in place, and shrinks its files. Kafka cannot, and leaves them to a trim.
+    /// Rewrites the embedded queue's records in place and shrinks its files. On Kafka it does nothing, and the records
+    /// stay until they are trimmed.
     pub async fn redact(&self, redaction: Redaction) -> Result<()> {
         let base = self.base;
         self.backend

@@ -17,7 +17,7 @@ impl Queue {
         Ok(Reader { subscription, base: self.base, next: from.to_vec(), until: until.to_vec() })
     }
 
-    /// Reads what one partition still has of those offsets.
+    /// Reads a range of offsets from one partition, skipping any that have been trimmed.
     pub async fn read_partition(&self, topic: Topic, partition: u16, offsets: Range<i64>) -> Result<Reader> {
         let (mut from, mut until) = (vec![0; self.partitions.into()], vec![0; self.partitions.into()]);
         if !offsets.is_empty() {
@@ -39,7 +39,7 @@ pub struct Reader {
 impl Reader {
     const PATIENCE: Duration = Duration::from_secs(60);
 
-    /// None once everything asked for has been read.
+    /// Returns the next batch, or None once the whole range has been read.
     pub async fn next_batch(&mut self) -> Result<Option<Vec<Run>>> {
         let has_more = self.next.iter().zip(&self.until).any(|(next, until)| next < until);
         let Some(subscription) = self.subscription.as_mut().filter(|_| has_more) else { return Ok(None) };

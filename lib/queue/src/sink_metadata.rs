@@ -1,4 +1,4 @@
-//! What a sink commits beside its offset.
+//! The metadata that a sink stores with each offset commit.
 
 use std::fmt;
 
@@ -6,14 +6,14 @@ use crate::Checkpoint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SinkMetadata {
-    /// What was written for the records before this offset is on the store's disk.
+    /// The store has synced to disk all rows written for the records before this offset.
     pub synced: i64,
     /// How many of the catalog's rewinds this partition has begun.
     pub rewinds: u32,
 }
 
 impl SinkMetadata {
-    /// Format 1 committed none.
+    /// Parses a commit's metadata. A commit without any, as in format 1, counts as fully synced.
     pub fn of(checkpoint: &Checkpoint) -> Self {
         let parsed = || {
             let (synced, rewinds) = checkpoint.metadata.strip_prefix("synced=")?.split_once(" rewinds=")?;

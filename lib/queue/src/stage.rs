@@ -1,4 +1,4 @@
-//! What a stage must do, and what it knows of its standing.
+//! The `Stage` trait that the worker loop drives, and a worker's membership in its consumer group.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -7,13 +7,13 @@ use hookmill_proto::{Record, Unreadable};
 
 use crate::{Checkpoint, Group, Incoming, Partition, Run};
 
-/// Why a batch could not be handled just now. Bad input is never one: it becomes a dead letter.
+/// A transient failure, after which the batch is retried. Bad input is never an outage: it becomes a dead letter.
 pub type Outage = Box<dyn std::error::Error + Send + Sync>;
 
 /// An outage that concerns one record. It holds up that record's partition, and the others go on.
 ///
-/// `handle` may fail with it only if it has written nothing of the batch, and still answers for the writes that the
-/// batch before left under way.
+/// `handle` may return it only before writing anything of the batch. The stage must still report the result of the
+/// previous batch's writes in flight, from its next `handle` or `await_writes`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]
 pub struct Waiting {
@@ -22,46 +22,48 @@ pub struct Waiting {
     pub reason: String,
 }
 
-/// All offsets here include the queue's base.
+/// A step of the pipeline, such as the converter or the sink, to which the worker loop feeds batches of records. All
+/// offsets here include the queue's base.
 pub trait Stage {
     const GROUP: Group;
     /// The label in metrics and logs.
     const NAME: &'static str = Self::GROUP.name();
     /// How far apart batches start under heavy load, unless they are full.
     const BUSY_INTERVAL: Duration;
-    /// Whether `handle` may leave its last writes under way. With a backlog, the next batch then starts meanwhile.
+    /// Whether `handle` may return with writes still in flight. With a backlog, the next batch then overlaps them.
     const OVERLAPS: bool = false;
 
-    /// Once this and `await_writes` have succeeded the offsets move on, so what it wrote is the only copy that anyone reads.
-    /// Success also means that the writes of the batch before it are durable.
+    /// Processes a batch. Its offsets are committed once its writes are confirmed: by `await_writes`, or by the next
+    /// successful `handle`. So success must also mean that the previous batch's writes are durable.
     ///
-    /// It may be given any record again, and even at the same time as another worker.
+    /// Any record may be delivered again, even while another worker is handling it.
     fn handle(&mut self, batch: &[Run]) -> impl Future<Output = std::result::Result<(), Outage>>;
 
-    /// Waits for the writes that `handle` left under way.
+    /// Waits for the writes that `handle` left in flight.
     fn await_writes(&mut self) -> impl Future<Output = std::result::Result<(), Outage>> {
         async { Ok(()) }
     }
 
-    /// The worker's whole assignment after each change of it, with each partition's last commit: the partition's start
-    /// and no metadata where there is none. It comes before any record read under that assignment.
+    /// Called after each rebalance, before any of its records, with the whole assignment and each partition's last
+    /// commit. A partition without a commit has its start offset and empty metadata.
     fn assigned(&mut self, _checkpoints: Vec<Checkpoint>) {}
 
-    /// Asked after `assigned`, before every attempt at a batch, and every second while idle.
+    /// Returns the offsets to seek to. It is called after `assigned`, before every attempt at a batch, and every second
+    /// while idle.
     ///
-    /// Each is committed before anything more is handled, and the partition's next record is the one at its offset,
-    /// or at the partition's start if that was trimmed. One for a partition that is not assigned is ignored.
+    /// Each seek is committed before anything more is handled. Reading resumes at its offset, or at the partition's
+    /// start if that offset was trimmed. A seek for an unassigned partition is ignored.
     fn seeks(&mut self) -> impl Future<Output = std::result::Result<Vec<Checkpoint>, Outage>> {
         async { Ok(Vec::new()) }
     }
 
-    /// The metadata to commit with `next`, after the records before it were handled.
+    /// Returns the metadata to commit with the offset `next`, once the records before it have been handled.
     fn commit_metadata(&mut self, _partition: Partition, _next: i64) -> String {
         String::new()
     }
 }
 
-/// A worker's standing in its group.
+/// A worker's status in its consumer group, which other tasks can read.
 #[derive(Debug, Default)]
 pub struct Membership {
     joined: AtomicBool,
@@ -74,7 +76,8 @@ impl Membership {
         self.joined.load(Ordering::Relaxed)
     }
 
-    /// True for about one worker of the group, which can then do the chores.
+    /// True for the worker that has partition 0 of the group's first topic, which runs the background maintenance.
+    /// Around a rebalance it may be true for none or for two.
     pub fn leads(&self) -> bool {
         self.leads.load(Ordering::Relaxed)
     }
@@ -88,7 +91,8 @@ impl Membership {
     }
 }
 
-/// A record of a run. One that is not Hookmill's is reported and left out; one from a later release is `Waiting`.
+/// Decodes a record. One that Hookmill did not write is logged and gives None. One from a newer release fails with
+/// `Waiting`.
 pub fn readable<R: Record>(run: &Run, record: &Incoming) -> std::result::Result<Option<R>, Outage> {
     match R::read(record.payload.clone()) {
         Ok(record) => Ok(Some(record)),

@@ -6,10 +6,11 @@ pub enum Topic {
     Events,
     Outcomes,
     DeadLetters,
-    /// One partition, read by no group and never trimmed.
+    /// The catalog's log. It has one partition, is read by no group, and is never trimmed.
     Catalog,
 }
 
+/// The allowance in each record for headers and framing.
 const ROOM: usize = 1 << 20;
 
 pub type Partition = (Topic, u16);
@@ -33,12 +34,12 @@ impl Topic {
         format!("{}/{partition}", self.name())
     }
 
-    /// How many partitions it has where the pipeline's topics have `partitions`.
+    /// Returns this topic's partition count, given the count of the pipeline's topics.
     pub(crate) fn partitions(self, partitions: u16) -> u16 {
         if self == Self::Catalog { 1 } else { partitions }
     }
 
-    /// The reverse of `max_record_bytes`.
+    /// The inverse of `max_record_bytes`.
     pub(crate) fn max_body_bytes(self, max_record_bytes: usize) -> usize {
         match self {
             Self::Deliveries => max_record_bytes.saturating_sub(ROOM),
@@ -62,7 +63,7 @@ impl Topic {
     }
 }
 
-/// The workers of one stage. Each topic of the pipeline is read by exactly one group.
+/// The consumer group of one stage. Each topic of the pipeline is read by exactly one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Group {
     Converter,

@@ -6,7 +6,7 @@ use hookmill_proto::quote;
 use super::{Edit, MAX_NAME_BYTES};
 use crate::{App, Key, Result, Rights, invalid};
 
-/// Above the ids that PredictionIO counts out, and within the signed 32 bits that its clients expect.
+/// Above PredictionIO's sequential ids, and within the signed 32 bits that its clients expect.
 const RANDOM_APP_IDS: std::ops::RangeInclusive<AppId> = 1_000_000..=i32::MAX as AppId;
 
 impl Edit<'_> {
@@ -28,7 +28,7 @@ impl Edit<'_> {
         if let Some(other) = called(name).or_else(|| called(&id?.to_string())) {
             return invalid(format!("the app {} already exists, with id {}", quote(&other.name), other.id));
         }
-        // A random id cannot be that of an app which a restored catalog has forgotten.
+        // Unlike a sequential id, a random one will not reuse the id of an app that a restored catalog has forgotten.
         let is_free = |id: &AppId| !self.before.apps.contains_key(id) && called(&id.to_string()).is_none();
         let id = id.or_else(|| std::iter::repeat_with(|| rand::random_range(RANDOM_APP_IDS)).find(is_free));
         let id = id.expect("the search ends only with an id");
@@ -39,17 +39,17 @@ impl Edit<'_> {
         Ok(self.change_app(&app, |app| app.open_channel("", revision)).0)
     }
 
-    /// For `retention_ms` and `rate_limit`.
+    /// Changes an app's settings. `change` should touch only its retention and rate limit.
     pub fn set_app(&mut self, app: &App, change: impl FnOnce(&mut App)) -> App {
         self.change_app(app, change).0
     }
 
-    /// Like the other deletions, it returns the scopes whose rows are now to be removed.
+    /// Deletes an app. Like the other deletions, it returns the scopes whose rows are now to be removed.
     pub fn delete_app(&mut self, app: &App) -> Vec<Scope> {
         self.delete_keys(|key| key.app == app.id);
         self.remove_filters_of(app.id);
         self.delete_destinations(|destination| destination.app == app.id);
-        // Otherwise they would reach a later app that is given this id.
+        // The app's tokens go too, or they would give access to a later app with the same id.
         for token in self.before().tokens.values().filter(|token| token.principal.app == Some(app.id)) {
             self.remove(format!("token/{}", token.principal.name));
         }
@@ -96,7 +96,7 @@ impl Edit<'_> {
         .1
     }
 
-    /// Gives `cut` to those of `scopes` that still await one.
+    /// Records `cut`, the topics' end offsets after a deletion, for those of `scopes` that do not have one yet.
     pub(crate) fn cut(&mut self, scopes: &[Scope], cut: &Cut) {
         let before = self.before();
         let awaiting = Vec::from_iter(before.awaiting_cut.iter().filter(|scope| scopes.contains(scope)));

@@ -6,7 +6,7 @@ use super::Edit;
 use crate::{Destination, Result, invalid};
 
 impl Edit<'_> {
-    /// Makes it, or changes the one of that app and name.
+    /// Creates a destination, or replaces the one with the same app and name.
     pub fn put_destination(&mut self, mut destination: Destination) -> Result<()> {
         let name = &destination.name;
         if !(1..=64).contains(&name.len())

@@ -8,9 +8,10 @@ use super::Edit;
 use crate::{Filter, FilterVersion, Key, Result, Rights, invalid};
 
 impl Edit<'_> {
-    /// Returns the version now in use. A source that was installed before keeps its number.
+    /// Installs a filter, and returns the version now in use. A source that was installed before keeps its number.
     ///
-    /// A jq filter under a built-in connector's name repairs its input, unless a filter was the connector first.
+    /// A jq filter with a built-in connector's name preprocesses that connector's input, unless the name already
+    /// belongs to a custom connector.
     pub fn put_filter(&mut self, name: &str, app: Option<AppId>, source: &str) -> Result<u32> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
         if !(1..=64).contains(&name.len()) || !name.bytes().all(is_plain) {
@@ -61,7 +62,7 @@ impl Edit<'_> {
         }
     }
 
-    /// Returns the version now in use, if one is left.
+    /// Undoes the latest install, and returns the version now in use, if one is left.
     pub fn roll_back_filter(&mut self, name: &str, app: Option<AppId>) -> Result<Option<u32>> {
         self.uninstall(name, app, 1)
     }
@@ -70,7 +71,7 @@ impl Edit<'_> {
         self.uninstall(name, app, usize::MAX).map(drop)
     }
 
-    /// Their versions stay, since a delivery that waits on the topic may name one.
+    /// Uninstalls an app's filters. Their versions are kept, since a delivery still on the topic may name one.
     pub(super) fn remove_filters_of(&mut self, app: AppId) {
         for filter in self.before().filters().filter(|filter| filter.app == Some(app)) {
             self.save(filter.entry_name(), &Filter { installed: Vec::new(), ..filter.clone() });

@@ -14,7 +14,8 @@ impl Edit<'_> {
         self.put_key(app, id, hash, None, access_key.ending(), spec)
     }
 
-    /// Makes a key, or changes the one that has this id. `sender` is by default the key's own, or as it was.
+    /// Creates a key, or replaces the one with this id. If `sender` is None, an existing key keeps its sender, and a
+    /// new one gets its own only if it has `Rights::Sender`.
     pub fn put_key(
         &mut self,
         app: AppId,
@@ -67,7 +68,7 @@ impl Edit<'_> {
         self.save_key(&mut new).map(|()| new)
     }
 
-    /// A new key's id, and its hash.
+    /// Returns a random id and the hash for a new key. Fails if the access key is already in use.
     fn new_key_names(&self, access_key: &AccessKey) -> Result<(String, String)> {
         if self.before.authenticate(access_key.reveal()).is_some() {
             return invalid("that access key is already in use");
@@ -84,7 +85,8 @@ impl Edit<'_> {
         Ok(())
     }
 
-    /// The secret that was in force stays valid for `overlap_ms` more. Returns until when an earlier one does.
+    /// Sets a key's signing secret, and keeps the previous one valid for `overlap_ms`. Returns when the previous one
+    /// expires, if it was kept.
     pub fn set_secret(&mut self, key: &Key, secret: Secret, overlap_ms: Millis) -> Result<Option<Millis>> {
         let mut key = key.clone();
         // Setting the present secret again, as a retried script does, must not push out the one before it.
@@ -99,7 +101,8 @@ impl Edit<'_> {
         self.save_key(&mut key).map(|()| key.secrets.get(1).and_then(|old| old.until))
     }
 
-    /// Encrypts with the keyring's first key the secrets that another of its keys had. Returns how many keys have any.
+    /// Re-encrypts with the keyring's first key every secret that is not yet encrypted with it. Returns how many access
+    /// keys had such secrets.
     pub fn encrypt_secrets_again(&mut self) -> Result<usize> {
         let before = self.before();
         for mut destination in before.destinations.values().map(|destination| crate::Destination::clone(destination)) {

@@ -15,14 +15,14 @@ use serde::Serialize;
 use crate::{CatalogError, Destination, Erasure, Key, Keyring, Namespace, Result, Rewind, Snapshot};
 
 const MAX_NAME_BYTES: usize = 128;
-/// Changes not yet stored. Each one is checked against the catalog as it was before any of them, or at the last
-/// `apply_pending`.
+/// A set of catalog changes that is not stored yet. Each change is checked against the catalog as it was when the edit
+/// began, or at the last `apply_pending`.
 pub struct Edit<'a> {
     before: Arc<Snapshot>,
     keyring: &'a Keyring,
     now: Millis,
     entries: Vec<CatalogEntry>,
-    /// How many of `entries` are in `before`.
+    /// How many of `entries` have already been applied to `before`.
     applied: usize,
     history: Option<HistoryEntry>,
     request_id: u64,
@@ -33,7 +33,7 @@ impl<'a> Edit<'a> {
         Self { before, keyring, now, entries: Vec::new(), applied: 0, history: None, request_id: 0 }
     }
 
-    /// None if nothing changes.
+    /// Returns the record to append to the log, or None if nothing changes.
     pub(crate) fn into_record(self) -> Option<CatalogEdit> {
         let (expected_revision, new_revision) = (self.before.revision, self.revision());
         let record = CatalogEdit {
@@ -55,7 +55,7 @@ impl<'a> Edit<'a> {
         self.before.clone()
     }
 
-    /// Lets the next changes build on those so far.
+    /// Applies the changes so far to `before`, so that later changes can build on them.
     pub fn apply_pending(&mut self) {
         let pending = self.entries[std::mem::replace(&mut self.applied, self.entries.len())..].to_vec();
         Arc::make_mut(&mut self.before).apply_entries(pending, self.keyring);
@@ -69,7 +69,7 @@ impl<'a> Edit<'a> {
         self.history = Some(entry);
     }
 
-    /// Fails if one of the latest edits was made for the same request.
+    /// Tags the edit with a request id, and fails if a recent edit had the same one.
     pub fn only_once(&mut self, request_id: u64) -> Result<()> {
         self.request_id = request_id;
         match self.before.has_handled(request_id) {
@@ -78,7 +78,7 @@ impl<'a> Edit<'a> {
         }
     }
 
-    /// Takes a backup's entries, less those that are about its topics or its browsers.
+    /// Copies a backup's entries, except browser sessions and whatever refers to offsets in the old topics.
     pub fn restore(&mut self, saved: &Snapshot) -> Result<()> {
         for (name, value) in &saved.entries {
             if !["app/", "destination/", "erasure/", "key/", "namespace/", "rewind/", "session/"]
@@ -90,7 +90,8 @@ impl<'a> Edit<'a> {
         }
         saved.apps().for_each(|app| self.save(format!("app/{}", app.id), &app.without_deletions()));
         saved.keys().into_iter().try_for_each(|key| self.save_key(&mut Key::clone(key)))?;
-        // Its cursor was one of other topics, and a copy for testing must not call the real service.
+        // Destinations lose their cursor, which was for the old topics. They are paused so that a test copy does not
+        // call the real service.
         for destination in saved.destinations.values() {
             self.put_destination(Destination { start: None, is_paused: true, ..Destination::clone(destination) })?;
         }
@@ -107,7 +108,7 @@ impl<'a> Edit<'a> {
         self.entries.push(CatalogEntry { name, value: serde_json::to_vec(entry).expect("plain data").into() });
     }
 
-    /// For an upgrade, in which no entry is on the log yet.
+    /// Copies every entry but the keys into this edit. An upgrade needs that, since the log starts empty.
     pub(crate) fn keep_all_but_keys(&mut self) {
         self.entries
             .extend(self.before.as_one_edit().entries.into_iter().filter(|entry| !entry.name.starts_with("key/")));
@@ -125,7 +126,7 @@ impl<'a> Edit<'a> {
         self.remove(format!("erasure/{name}"));
     }
 
-    /// Returns how many rewinds there have been, with this one.
+    /// Asks the sinks to read these offsets again. Returns the number of rewinds so far, including this one.
     pub fn rewind(&mut self, from: Vec<i64>, until: Vec<i64>) -> u32 {
         let count = self.before.rewinds.len() as u32 + 1;
         // With leading zeros, names sort as their numbers do.

@@ -22,7 +22,7 @@ impl Edit<'_> {
     }
 
     pub fn delete_token(&mut self, name: &str) -> Result<()> {
-        // The name is not repeated, since people paste the token itself here.
+        // The error does not quote the name, since people paste the token itself here.
         if !self.before.tokens.contains_key(name) {
             return not_found("there is no token of that name");
         }

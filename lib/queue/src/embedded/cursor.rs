@@ -1,4 +1,4 @@
-//! Reading the embedded queue, as a group's one worker or as a reader.
+//! Reading the embedded queue, either as a consumer group's only worker or as a reader outside any group.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::writer::{Job, Writer};
 use crate::backend::{Assignment, Subscription, is_full};
 use crate::{Checkpoint, Partition, QueueError, Result, Run, Topic};
 
-/// How soon a worker sees what another process published. Its own process wakes it at once.
+/// How often a cursor polls for records from other processes. A publish in this process wakes it at once.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 struct ReadPosition {
@@ -25,11 +25,11 @@ struct ReadPosition {
 pub struct Cursor {
     connection: Arc<Mutex<Connection>>,
     positions: BTreeMap<Partition, ReadPosition>,
-    /// Until the worker takes it. It never changes.
+    /// The initial assignment, until the worker takes it. The embedded queue never rebalances.
     assignment: Option<Assignment>,
     writer: Writer,
     appended: watch::Receiver<()>,
-    /// The last batch was, so more is probably waiting.
+    /// Whether the last batch was full, in which case more records are probably waiting.
     was_full: bool,
 }
 
@@ -146,7 +146,7 @@ impl Subscription for Cursor {
     }
 
     async fn close(self: Box<Self>) {
-        // Behind every commit, so that none is left unwritten at exit.
+        // This empty job queues behind every earlier commit, so none is left unwritten at exit.
         let _ = self.writer.run(Job::Commit(Vec::new())).await;
     }
 }

@@ -13,17 +13,17 @@ const FORMAT: i64 = 1;
 const ROW_BYTES: usize = 1 << 20;
 const SELECT_ROWS: &str = "SELECT first, payloads FROM records WHERE topic = ? AND end > ? ORDER BY end";
 const ROWS_PER_TRIM: i64 = 256;
-/// A time further ahead of the clock than this is not believed: one of the two is wrong.
+/// A timestamp further ahead of the clock than this is not trusted: either it or the clock is wrong.
 const MAX_AHEAD_MS: Millis = 60_000;
 
 pub fn connect(folder: &Path) -> rusqlite::Result<Connection> {
     hookmill_sqlite::connect(&folder.join(crate::FILE))
 }
 
-/// The connection that writes.
+/// Opens the connection used for writing, and creates the schema if the file is new.
 pub fn create(folder: &Path) -> Result<Connection> {
     let mut connection = connect(folder)?;
-    // FAST clears what is removed from a page that stays in use, which costs no write.
+    // `secure_delete = FAST` zeroes deleted content only where that costs no extra write.
     connection.execute_batch(
         "PRAGMA page_size = 16384; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = FAST;",
     )?;
@@ -53,9 +53,10 @@ pub fn create(folder: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-/// A file of this format may lack these, and a release that does not know them can still use a file that has them.
+/// Adds the `notes` table and the catalog topic, which a file of this format may lack. Releases that do not know them
+/// can still use the file.
 fn add_what_is_missing(connection: &Connection) -> rusqlite::Result<()> {
-    // Looking first spares a command the wait for a busy server's write lock.
+    // Checking first saves a command from waiting for a busy server's write lock.
     if connection.table_exists(None, "notes")? {
         return Ok(());
     }
@@ -80,7 +81,8 @@ pub fn end(connection: &Connection, topic: Topic) -> rusqlite::Result<i64> {
     select(connection, "SELECT end FROM topics WHERE topic = ?", topic)
 }
 
-/// A note counts only beside the offset that it was written with, since an older release moves the offset alone.
+/// Returns a topic's commit. Its metadata, in `notes`, counts only if it was written with the same offset, since an
+/// older release updates the offset alone.
 pub fn checkpoint(connection: &Connection, topic: Topic) -> rusqlite::Result<Checkpoint> {
     let query = "SELECT max(committed, start), coalesce(metadata, '')
                  FROM topics LEFT JOIN notes USING (topic, committed) WHERE topic = ?";
@@ -97,7 +99,7 @@ pub fn offset(connection: &Connection, topic: Topic, position: Position, now: Mi
     }
 }
 
-/// A row dated in the future counts as being as old as the next row that is not.
+/// Finds the offset for a time. A row dated in the future counts as being as old as the next row that is not.
 fn offset_at(connection: &Connection, topic: Topic, time: Millis, now: Millis) -> rusqlite::Result<i64> {
     let latest = time.max(now + MAX_AHEAD_MS);
     let find = |query, bound: i64| -> rusqlite::Result<Option<i64>> {
@@ -128,7 +130,7 @@ pub fn append<'a>(
             push_payload(&mut row, payload);
             count += 1;
         }
-        // Times go back only when the clock was far off, so that the order by time is the order by offset.
+        // Timestamps must sort like offsets, so they decrease only if the previous one is far ahead of the clock.
         connection
             .prepare_cached(
                 "UPDATE topics SET end = end + ?1, time = iif(time BETWEEN ?2 AND ?3, time, ?2) WHERE topic = ?4",
@@ -146,7 +148,7 @@ fn push_payload(row: &mut Vec<u8>, payload: &[u8]) {
     row.extend_from_slice(payload);
 }
 
-/// Of a row that `SELECT_ROWS` gave. None if it is damaged.
+/// Decodes the records in a row from `SELECT_ROWS`. Returns None if the row is damaged.
 fn records_in(row: &rusqlite::Row<'_>) -> Option<Vec<Incoming>> {
     let mut payloads =
         Bytes::from(lz4_flex::block::decompress_size_prepended(row.get_ref(1).ok()?.as_blob().ok()?).ok()?);
@@ -159,10 +161,11 @@ fn records_in(row: &rusqlite::Row<'_>) -> Option<Vec<Incoming>> {
     Some(records)
 }
 
-/// A row's new content, and the offset at which the row ends.
+/// The end offset that identifies a row, and the row's new content.
 pub type Rewrite = (i64, Vec<u8>);
 
-/// Looks at some rows from the offset `next` on, and moves that past them. None at the end of the topic.
+/// Applies `redaction` to a few rows from the offset `next` on, and advances `next` past them. Returns the rows to
+/// rewrite, or None at the end of the topic.
 pub fn redactions(
     connection: &Connection,
     topic: Topic,
@@ -211,7 +214,7 @@ pub fn commit(connection: &Connection, checkpoint: &Checkpoint) -> rusqlite::Res
         .map(drop)
 }
 
-/// Moves the start some way towards `before`.
+/// Moves the topic's start towards `before` by a bounded number of rows. The caller repeats it until it gets there.
 pub fn trim(connection: &Connection, topic: Topic, before: i64) -> rusqlite::Result<()> {
     let step: Option<i64> = connection
         .query_row(
@@ -225,7 +228,7 @@ pub fn trim(connection: &Connection, topic: Topic, before: i64) -> rusqlite::Res
     connection.execute("UPDATE topics SET start = max(start, ?) WHERE topic = ?", params![start, topic as u8]).map(drop)
 }
 
-/// Up to a batch of records from `next` on.
+/// Reads up to one batch of records, starting at the offset `next`.
 pub fn read(connection: &Connection, topic: Topic, next: i64) -> Result<Option<Run>> {
     // A trim may end in the middle of a row.
     let next = next.max(start(connection, topic)?);

@@ -1,4 +1,4 @@
-//! The embedded queue: one SQLite file, one partition a topic. Commands may open it while a server runs.
+//! The embedded queue: one SQLite file, with one partition per topic. Commands may open it while a server runs.
 
 mod cursor;
 mod log;
@@ -18,7 +18,7 @@ use self::writer::{Job, Writer};
 use crate::backend::{Backend, Subscription};
 use crate::{Checkpoint, Group, Outgoing, Position, PublishMode, QueueError, Redaction, Result, Topic};
 
-/// The server that holds this file's lock is the one worker of both groups.
+/// The server that holds this file's lock is the only worker of both consumer groups.
 const SERVER_LOCK: &str = "serve.lock";
 
 const HOW_TO_RECOVER: &str = "stop the server, and put back the whole folder from a backup; or, to keep the store, \
@@ -37,7 +37,7 @@ pub struct Embedded {
     folder: PathBuf,
     clock: Clock,
     writer: Writer,
-    /// Reads only the few rows of offsets, which are always in memory, so it need not leave the async thread.
+    /// A connection for offset lookups. Those touch only a few cached rows, so they run directly on the async thread.
     offsets: Mutex<Connection>,
 }
 
@@ -131,7 +131,7 @@ impl Backend for Embedded {
     async fn redact(&self, redaction: Redaction) -> Result<()> {
         let (connection, writer, runtime) =
             (log::connect(&self.folder)?, self.writer.clone(), tokio::runtime::Handle::current());
-        // In steps, so that publishers get their turn in between.
+        // Each step is a separate job for the writer, so that publishes can run in between.
         let redact = move || {
             for topic in Topic::PIPELINE {
                 let (mut next, end) = (0, log::end(&connection, topic)?);
@@ -153,7 +153,7 @@ impl Backend for Embedded {
 
     async fn trim(&self, topics: &[Topic], before: Vec<i64>) -> Result<()> {
         for (topic, before) in topics.iter().zip(before) {
-            // In steps, so that publishers get their turn in between.
+            // Each step is a separate job for the writer, so that publishes can run in between.
             while log::start(&self.offsets.lock(), *topic)? < before {
                 self.writer.run(Job::Trim(*topic, before)).await?;
             }

@@ -1,4 +1,4 @@
-//! Group commit: whatever arrives during one fsync shares the next.
+//! The embedded queue's writer thread. It uses group commit: all jobs that arrive during one fsync share the next.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -52,7 +52,7 @@ impl Writer {
         answer.await.map_err(|_| QueueError::Unavailable("the queue's writer has stopped".into()))?
     }
 
-    /// Needs no answer: an offset that is lost only makes a worker read records again.
+    /// Commits offsets without waiting for the result, since a lost commit only makes a worker read records again.
     pub fn commit(&self, checkpoints: Vec<Checkpoint>) {
         let _ = self.messages.send(Message::Commit(checkpoints));
     }
@@ -61,7 +61,8 @@ impl Writer {
         self.appended.subscribe()
     }
 
-    /// After a failure it tries a write of its own, since senders stay away from a gateway that is not ready.
+    /// Checks that writes can succeed. After a failure it probes with a no-op write, since a gateway that is not ready
+    /// gets no traffic that would clear the failure.
     pub async fn health(&self) -> Result<()> {
         check_files(&self.files)?;
         if self.failing.load(Ordering::Relaxed) { self.run(Job::Trim(Topic::Deliveries, 0)).await } else { Ok(()) }
@@ -127,7 +128,7 @@ fn write(
             Job::Append(records) => appends.extend(records),
             Job::Trim(topic, before) => log::trim(&transaction, *topic, *before)?,
             Job::Rewrite(topic, rows) => rows.iter().try_for_each(|row| log::rewrite(&transaction, *topic, row))?,
-            // It is among `commits`, where the latest of each partition wins.
+            // These checkpoints are already merged into `commits`, which keeps the latest for each partition.
             Job::Commit(_) => {}
         }
     }

@@ -1,4 +1,4 @@
-//! Making the topics, and checking that they can keep the promises.
+//! Creating the topics, and checking that their settings uphold the promises in docs/architecture.md.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -19,20 +19,22 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long a broker in good health may take to learn of a new topic.
 const NEW_TOPIC_DELAY: Duration = Duration::from_millis(300);
-/// The limits on a record that hosted brokers have, less a little, from the highest down. A new topic is tried with each.
+/// Record size limits just under those of hosted Kafka services, highest first. If the brokers refuse a new topic's
+/// size limit, these are tried in turn.
 const HOSTED_RECORD_LIMITS: [usize; 3] = [30_000_000, 20_000_000, 8_000_000];
-/// Below this, topics were hardly made for Hookmill.
+/// The body limit is never lowered below this to fit a topic, since such a topic was hardly made for Hookmill.
 const MIN_FITTED_BODY_BYTES: usize = 1 << 20;
 /// A broker frees only whole segments, so these bound how long trimmed records stay on its disk.
 const SEGMENT_LIMITS: [(&str, &str); 2] = [("segment.ms", "3600000"), ("segment.bytes", "134217728")];
 
+/// How the topics should be set up, for creating them and for checking existing ones.
 #[derive(Clone, Copy, Debug)]
 pub struct TopicPlan {
     pub partitions: u16,
-    /// As many as the cluster allows, up to 3, if none is given.
+    /// The replication factor. If None, it is as high as the cluster allows, up to 3.
     pub replication: Option<u16>,
     pub max_body_bytes: usize,
-    /// Nobody has asked for `max_body_bytes`, so it gives way to what the brokers allow.
+    /// Whether `max_body_bytes` is only the default, and so may be lowered to what the brokers allow.
     pub may_lower_max_body: bool,
 }
 
@@ -42,7 +44,7 @@ impl TopicPlan {
     }
 }
 
-/// A topic's setting, and what a wrong value would do.
+/// A setting that a topic must have, and the harm that a wrong value would do.
 struct Requirement {
     name: &'static str,
     value: String,
@@ -70,6 +72,7 @@ fn requirements(topic: Topic, max_body_bytes: usize, replication: usize) -> [Req
     ]
 }
 
+/// A topic's partition count and replication factor.
 struct Shape {
     partitions: usize,
     replication: usize,
@@ -93,7 +96,7 @@ impl KafkaAdmin {
         Ok(self.settings.client(&[]).create_with_context(Logged)?)
     }
 
-    /// A broker that is down is not listed, but is still named among the replicas of its partitions.
+    /// Counts the cluster's brokers. One that is down is not listed, but still appears among its partitions' replicas.
     async fn members(&self) -> Result<usize> {
         self.observer
             .ask(|client| {
@@ -113,7 +116,7 @@ impl KafkaAdmin {
         })
     }
 
-    /// None if the topic does not exist.
+    /// Returns the topic's partition and replica counts, or None if it does not exist.
     async fn describe(&self, topic: Topic) -> Result<Option<Shape>> {
         let name = self.settings.topic_name(topic);
         self.observer
@@ -133,7 +136,7 @@ impl KafkaAdmin {
             .await
     }
 
-    /// Each broker learns of a new topic a moment after the controller, so a missing one is asked for again.
+    /// Retries `describe` while the topic is missing, since brokers learn of a new topic shortly after the controller.
     async fn shape_within(&self, topic: Topic, patience: Duration) -> Result<Option<Shape>> {
         let mut shape = self.describe(topic).await?;
         let started = Instant::now();
@@ -148,7 +151,7 @@ impl KafkaAdmin {
         Ok(self.shape_within(topic, NEW_TOPIC_DELAY).await?.is_some())
     }
 
-    /// Of the deliveries topic, if it exists.
+    /// Returns the partition count of the deliveries topic, or None if it does not exist.
     pub async fn partitions(&self) -> Result<Option<u16>> {
         Ok(self.describe(Topic::Deliveries).await?.and_then(|shape| shape.partitions.try_into().ok()))
     }
@@ -157,7 +160,7 @@ impl KafkaAdmin {
         Ok(plan.replication.map_or(Replication::advised_for(self.members().await?), usize::from))
     }
 
-    /// The commands that make the topics, for whoever has the right to run them.
+    /// Returns the shell commands that create the topics, for an operator who has the rights to run them.
     pub async fn commands(&self, plan: TopicPlan) -> Result<Vec<String>> {
         let replication = self.planned_replicas(plan).await?;
         let command = |topic| {
@@ -173,7 +176,7 @@ impl KafkaAdmin {
         Ok(Topic::ALL.map(command).into())
     }
 
-    /// Makes the topics that are missing, and so needs no admin right where none is.
+    /// Creates the missing topics. If none is missing, it needs no admin rights.
     pub async fn create_topics(&self, plan: TopicPlan) -> Result<()> {
         let client = self.client()?;
         for topic in Topic::ALL {
@@ -205,18 +208,19 @@ impl KafkaAdmin {
                     }
                 }
             }
-            // So that the caller's next question does not find it missing.
+            // Wait until the topic is visible, so that the caller's next request does not find it missing.
             self.shape_within(topic, DESCRIBE_TIMEOUT).await?;
         }
         Ok(())
     }
 
-    /// None without the right to read them.
+    /// Fetches the settings of a topic or broker. Returns None if this client may not read them.
     async fn config(client: &AdminClient<Logged>, of: ResourceSpecifier<'_>) -> Result<Option<ConfigResource>> {
         Ok(client.describe_configs([&of], &options()).await?.remove(0).ok().filter(|config| !config.entries.is_empty()))
     }
 
-    /// Gives smaller segments to the topics that have the brokers' default. Returns the commands for those it may not change.
+    /// Sets `SEGMENT_LIMITS` on topics that use the brokers' defaults. For topics that it may not alter, it returns the
+    /// commands for an operator to run.
     pub async fn limit_segments(&self) -> Result<Vec<String>> {
         let (client, mut commands) = (self.client()?, Vec::new());
         for name in Topic::PIPELINE.map(|topic| self.settings.topic_name(topic)) {
@@ -225,7 +229,7 @@ impl KafkaAdmin {
             let own = Vec::from_iter(own.filter_map(|entry| Some((&*entry.name, entry.value.as_deref()?))));
             let lacking =
                 Vec::from_iter(SEGMENT_LIMITS.into_iter().filter(|(name, _)| own.iter().all(|(own, _)| own != name)));
-            // The request replaces all of a topic's own settings.
+            // AlterConfigs replaces all of a topic's overrides, so the existing ones are sent again.
             let change = own
                 .iter()
                 .chain(&lacking)
@@ -239,7 +243,7 @@ impl KafkaAdmin {
         Ok(commands)
     }
 
-    /// The largest body that the brokers would take in one request, if they tell.
+    /// Returns the largest body that fits the brokers' request size limit, or `usize::MAX` if that cannot be read.
     async fn max_body_of_a_request(&self, client: &AdminClient<Logged>) -> Result<usize> {
         let broker = self.observer.ask({
             let name = self.settings.topic_name(Topic::Catalog);
@@ -251,7 +255,7 @@ impl KafkaAdmin {
             .map_or(usize::MAX, |bytes| Topic::Events.max_body_bytes(bytes)))
     }
 
-    /// Refuses topics that would break a promise, with every fault and its fix. Returns the largest body to accept.
+    /// Fails, listing each fault and its fix, if the topics are misconfigured. Returns the largest body to accept.
     pub async fn check_topics(&self, plan: TopicPlan) -> Result<usize> {
         let client = self.client()?;
         let checks = futures::future::try_join_all(Topic::ALL.map(|topic| self.faults(&client, topic, plan)));
@@ -268,7 +272,7 @@ impl KafkaAdmin {
         }
     }
 
-    /// Beside the faults, the largest body that the topic can carry.
+    /// Returns what is wrong with one topic, and the largest body that the topic can carry.
     async fn faults(
         &self,
         client: &AdminClient<Logged>,

@@ -1,6 +1,6 @@
 //! What a consumer's polling thread and its worker share: the assigned partitions, and the records gathered from them.
 //!
-//! Nothing here calls Kafka. The worker notes what it wants, and the polling thread brings the library in line.
+//! Nothing here calls Kafka. The worker records what it wants, and the polling thread applies that to librdkafka.
 
 use std::time::Instant;
 
@@ -10,37 +10,38 @@ use foldhash::HashMap;
 use crate::backend::{Assignment, is_full};
 use crate::{Checkpoint, Incoming, Partition, QueueError, Run};
 
+/// The state of one assigned partition.
 #[derive(Default)]
 struct Assigned {
-    /// The latest commit, sent or not. None until it has been fetched.
+    /// The latest commit, whether or not it has been sent. None until the group's commit has been fetched.
     checkpoint: Option<Checkpoint>,
     is_commit_due: bool,
     /// Whether the worker has taken an assignment since the partition was gained.
     is_taken: bool,
-    /// The offset that should come next from the library.
+    /// The offset that librdkafka should deliver next.
     expected: i64,
-    /// The library stands elsewhere, so whatever it gives is dropped until it has been moved.
+    /// librdkafka's position may differ from `expected`, so its records are dropped until a seek.
     must_seek: bool,
-    /// The offset that last came in place of the expected one.
+    /// The offset that last arrived instead of `expected`. If it arrives again after a seek, the gap is real.
     jumped_to: Option<i64>,
     held_until: Option<Instant>,
-    /// None at first, since a partition remembers having been paused under an earlier assignment.
+    /// Whether librdkafka has the partition paused. None at first, since a pause outlives an earlier assignment.
     is_paused: Option<bool>,
-    /// Where in `State::runs` its records are gathering.
+    /// The index in `State::runs` of the run that collects this partition's records.
     run: Option<usize>,
 }
 
-/// What became of a record.
+/// What `State::take_in` did with a record.
 pub enum Intake {
     Gathered,
     Dropped,
-    /// It was gathered, but is not the one that should have come.
+    /// The record was added to the batch, but its offset is not the expected one.
     Jumped {
         expected: i64,
     },
 }
 
-/// What the library has to be told, in this order.
+/// The pause, seek and resume calls that the polling thread must make to librdkafka, in this order.
 #[derive(Default)]
 pub struct Steering {
     pub pause: Vec<Partition>,
@@ -51,14 +52,14 @@ pub struct Steering {
 #[derive(Default)]
 pub struct State {
     assigned: HashMap<Partition, Assigned>,
-    /// The worker has yet to take the assignment.
+    /// Whether the assignment has changed since the worker last took it.
     has_changed: bool,
     runs: Vec<Run>,
     records: usize,
     bytes: usize,
-    /// The worker has left a full batch waiting for long.
+    /// Whether a full batch has waited so long for the worker that all partitions should be paused.
     pub is_backed_up: bool,
-    /// When the worker will take the next batch, if it is letting one gather.
+    /// When the worker will take the next batch, if it is waiting for that batch to fill.
     pub batch_due: Option<Instant>,
     pub closed: bool,
     pub failure: Option<QueueError>,
@@ -82,7 +83,7 @@ impl State {
             self.discard(partition);
             self.assigned.remove(&partition);
         }
-        // The library pauses them all during a rebalance, and may not go back for what it had fetched ahead.
+        // librdkafka pauses all partitions during a rebalance, and may not fetch again what it had prefetched.
         self.assigned.values_mut().for_each(|kept| kept.must_seek = true);
         self.assigned.extend(gained.into_iter().map(|partition| (partition, Assigned::default())));
         self.has_changed = true;
@@ -92,7 +93,7 @@ impl State {
         self.assigned.iter().filter(|(_, assigned)| assigned.checkpoint.is_none()).map(|(key, _)| *key).collect()
     }
 
-    /// Says where the reading of a partition begins.
+    /// Sets the checkpoint from which a partition is read.
     pub fn begin(&mut self, checkpoint: Checkpoint, is_commit_due: bool) {
         let assigned = self.assigned.entry(checkpoint.partition).or_default();
         assigned.expected = checkpoint.offset;
@@ -122,8 +123,8 @@ impl State {
     pub fn take_in(&mut self, partition: Partition, offset: i64, payload: Bytes) -> Intake {
         let Some(assigned) = self.assigned.get_mut(&partition) else { return Intake::Dropped };
         let expected = assigned.expected;
-        // A pause can make the library skip what it had fetched ahead, so a jump ahead is believed only if a seek
-        // leads to it again.
+        // A pause can make librdkafka skip prefetched records, so a gap in the offsets is accepted only if it appears
+        // again after a seek.
         if !assigned.must_seek && offset > expected {
             assigned.must_seek = assigned.jumped_to.replace(offset) != Some(offset);
         }
@@ -153,7 +154,7 @@ impl State {
         batch
     }
 
-    /// Empties a partition's runs, and leaves them in place because others are found by their index.
+    /// Empties a partition's runs. They are not removed, since other partitions refer to theirs by index.
     fn discard(&mut self, partition: Partition) {
         for run in self.runs.iter_mut().filter(|run| run.topic_partition() == partition) {
             self.records -= run.records.len();
@@ -165,7 +166,7 @@ impl State {
         self.assigned.get_mut(&partition).filter(|assigned| assigned.is_taken)
     }
 
-    /// The offset that the worker gets next. None if the partition is not the worker's.
+    /// Returns the offset that the worker gets next, or None if the partition is not the worker's.
     pub fn position(&mut self, partition: Partition) -> Option<i64> {
         let expected = self.taken(partition)?.expected;
         let gathered = self.runs.iter().find(|run| run.topic_partition() == partition && !run.records.is_empty());
@@ -188,7 +189,7 @@ impl State {
         }
     }
 
-    /// Takes it as done. A seek that fails has to be noted with `needs_seek`.
+    /// Returns the calls to make to librdkafka, and records them as made. Report a failed seek with `needs_seek`.
     pub fn steer(&mut self, now: Instant) -> Steering {
         let mut steering = Steering::default();
         for (partition, assigned) in &mut self.assigned {

@@ -7,7 +7,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::{KafkaSettings, REQUEST_TIMEOUT, list_offsets};
 use crate::{Checkpoint, Partition};
 
-/// None where the group has never committed, or has been empty for so long that the commit expired.
+/// Fetches the group's commit for each partition. An entry is None if there never was one, or if it has expired.
 pub fn fetch<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     settings: &KafkaSettings,
@@ -25,7 +25,7 @@ pub fn fetch<C: ConsumerContext>(
     partitions.iter().map(commit).collect()
 }
 
-/// Puts the partition's start where a commit is absent.
+/// Fills in the partition's start offset wherever `commits` has none.
 pub fn or_starts<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     settings: &KafkaSettings,

@@ -1,4 +1,4 @@
-//! A consumer as its worker or reader sees it.
+//! The Kafka `Subscription`: the side of a consumer that a worker or reader calls, while a thread does the polling.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -61,7 +61,7 @@ impl KafkaSubscription {
         }
         let consumer = self.consumer.clone();
         let turn = consumer.context().committing.clone().lock_owned().await;
-        // The turn goes with the request, which outlasts a cancelled call.
+        // The lock guard moves into the blocking task, since the request keeps running if this call is cancelled.
         let sent = blocking(move || {
             let (_turn, shared) = (turn, consumer.context());
             let due = shared.state.lock().due_commits();
@@ -152,7 +152,7 @@ impl Subscription for KafkaSubscription {
     async fn close(mut self: Box<Self>) {
         let poller = self.poller.take();
         drop(self);
-        // The poller drops the consumer last, which leaves the group, and which takes long if the brokers are away.
+        // The polling thread drops the consumer last. That leaves the group, which is slow if the brokers are down.
         let left = tokio::task::spawn_blocking(move || poller.map(std::thread::JoinHandle::join));
         let _ = tokio::time::timeout(REQUEST_TIMEOUT, left).await;
     }

@@ -1,6 +1,6 @@
-//! Two requests about consumer groups for which the Rust client has no calls. Each blocks.
+//! Two blocking requests about consumer groups that the rdkafka crate does not wrap.
 //!
-//! Its own `fetch_group_list` sees no members in a group of the newer protocol.
+//! The crate's `fetch_group_list` sees no members in a group that uses `group.protocol=consumer`.
 #![expect(unsafe_code, reason = "librdkafka's own functions are the only way to make these requests")]
 
 use std::ffi::{CStr, CString};
@@ -14,7 +14,7 @@ use rdkafka::types::RDKafkaRespErr;
 
 use super::REQUEST_TIMEOUT;
 
-/// Owns an answer, and so all that the pointers into it lead to.
+/// Owns a librdkafka result event. Pointers into the event are valid only while this lives.
 struct Answer(*mut native::rd_kafka_event_t);
 
 impl Drop for Answer {
@@ -31,7 +31,7 @@ fn check(code: RDKafkaRespErr) -> KafkaResult<()> {
     }
 }
 
-/// `send` gets the client, the options and the queue for the answer.
+/// Makes an admin request and waits for its result. `send` gets the client, the options and the result queue.
 fn request<C: ConsumerContext>(
     client: &BaseConsumer<C>,
     send: impl FnOnce(*mut native::rd_kafka_t, *const native::rd_kafka_AdminOptions_t, *mut native::rd_kafka_queue_t),
@@ -76,7 +76,7 @@ pub fn members<C: ConsumerContext>(client: &BaseConsumer<C>, group: &str) -> Kaf
     }
 }
 
-/// Any group's commits in the partitions of one topic, by their number.
+/// Fetches any group's committed offsets for the partitions of one topic, indexed by partition number.
 pub fn commits<C: ConsumerContext>(
     client: &BaseConsumer<C>,
     group: &str,

@@ -35,7 +35,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 impl From<KafkaError> for QueueError {
     fn from(error: KafkaError) -> Self {
         match error {
-            // Its own text would show the value, which may be a password.
+            // The error's `Display` text would show the setting's value, which may be a password.
             KafkaError::ClientConfig(_, description, ..) | KafkaError::ClientCreation(description) => {
                 Self::Misconfigured(format!("the Kafka settings were refused: {description}"))
             }
@@ -52,12 +52,12 @@ impl From<KafkaError> for QueueError {
     }
 }
 
-/// Sends the library's reports to the log.
+/// A client context that forwards librdkafka's warnings and errors to `tracing`.
 struct Logged;
 
 impl ClientContext for Logged {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // All clients share one set of properties, and each remarks on those meant for the others.
+        // Producers and consumers share one set of properties, so CONFWARN about unused ones is only noise.
         if level as i32 <= RDKafkaLogLevel::Warning as i32 && facility != "CONFWARN" {
             tracing::warn!(facility, "Kafka: {message}");
         }
@@ -72,7 +72,8 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
     tokio::task::spawn_blocking(work).await.map_err(|error| QueueError::Unavailable(error.to_string()))?
 }
 
-/// Closing a client blocks, and for long if the brokers are away. So a thread does it, once the others have let go.
+/// Drops a client on a new thread once all other references are gone. Closing one blocks, and for a long time if the
+/// brokers are down.
 fn close_later<Client: Send + Sync + 'static>(mut client: Arc<Client>) {
     std::thread::spawn(move || {
         while let Err(shared) = Arc::try_unwrap(client) {
@@ -86,13 +87,14 @@ pub struct Kafka {
     settings: KafkaSettings,
     partitions: u16,
     prompt: PromptPublisher,
-    /// For all who are not `Prompt`. Unlike those above, it is never replaced under a publish, so its records keep their order.
+    /// Serves the `Bulk` and `Patient` modes. Unlike `prompt`, it keeps its producer while another publish is using it,
+    /// so its records stay in order.
     bulk: Publisher,
-    /// The only one that is not idempotent, which spares every command the wait for a producer id.
+    /// The only publisher that is not idempotent, so that a command need not wait for a producer id.
     catalog: Publisher,
     stalls: Arc<Stalls>,
     admin: KafkaAdmin,
-    /// By group.
+    /// One for each group, indexed by `Group as usize`.
     observers: [Observer; 2],
 }
 
@@ -154,7 +156,7 @@ impl Backend for Kafka {
 
     async fn subscribe(&self, group: Group) -> Result<Box<dyn Subscription>> {
         if group == Group::Converter {
-            // A producer's first publish waits for an id from the brokers, so let it ask now.
+            // An idempotent producer's first publish waits for a producer id, so start the producer early.
             let _ = self.bulk.check().await;
         }
         Ok(Box::new(consumer::join(&self.settings, group)?))

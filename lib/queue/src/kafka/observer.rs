@@ -1,4 +1,4 @@
-//! Asking the brokers about topics and groups, without joining one.
+//! Querying the brokers about topics and groups, without joining a group.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,7 +18,7 @@ use crate::{Group, QueueError, Result};
 #[derive(Default)]
 pub struct LastFailure {
     reason: Mutex<Option<String>>,
-    /// A poll that ends on a log line returns nothing, just as if no report were left.
+    /// Set by each log event, since a poll that serves one returns None just as if the event queue were empty.
     has_logged: AtomicBool,
     polling: Mutex<()>,
     has_asked_for_leaders: AtomicBool,
@@ -40,8 +40,8 @@ impl ConsumerContext for LastFailure {}
 
 type Client = Arc<BaseConsumer<LastFailure>>;
 
-/// Reports reach the context only through a poll, and would otherwise pile up. The reason stays until a request
-/// succeeds, since those that fail together all need it.
+/// Drains the client's events, which would otherwise pile up, and returns the latest connection failure. The reason is
+/// kept until a request succeeds, since concurrent requests that fail all need it.
 fn last_failure(client: &Client, has_succeeded: bool) -> Option<String> {
     let LastFailure { reason, has_logged, polling, .. } = &**client.context();
     let _turn = polling.lock();
@@ -51,7 +51,7 @@ fn last_failure(client: &Client, has_succeeded: bool) -> Option<String> {
     reason.clone()
 }
 
-/// It connects on first use, and afresh after a failure.
+/// A consumer that makes requests without joining its group. It connects on first use, and again after a failure.
 pub struct Observer {
     config: ClientConfig,
     client: Arc<Mutex<Option<Client>>>,
@@ -78,7 +78,7 @@ impl Observer {
                 answer = ask(&client);
             }
             let failure = last_failure(&client, answer.is_ok());
-            // An idle client that saw a partition without a leader goes on believing that for minutes.
+            // Replace the client, since an idle one caches a partition's lack of a leader for minutes.
             if answer.is_err() && current.lock().take_if(|current| Arc::ptr_eq(current, &client)).is_some() {
                 close_later(client);
             }
@@ -101,15 +101,15 @@ impl Drop for Observer {
     }
 }
 
-/// A new client's own query for leaders is now and then lost as it leaves the bootstrap connection, and is repeated
-/// only after 700 ms. Asking for the metadata first spares a short-lived command that wait.
+/// Fetches a topic's metadata once per client. A new client's own leader query is sometimes lost as it leaves the
+/// bootstrap connection, and its retry after 700 ms would delay a short-lived command.
 pub fn learn_leaders(client: &BaseConsumer<LastFailure>, topic: &str) {
     if !client.context().has_asked_for_leaders.swap(true, Ordering::Relaxed) {
         let _ = client.fetch_metadata(Some(topic), Duration::from_millis(250));
     }
 }
 
-/// The usual answers for a moment after a topic is made or a broker stops.
+/// Whether this is one of the transient errors seen just after a topic is created or a broker stops.
 fn is_changing_hands(error: &KafkaError) -> bool {
     use RDKafkaErrorCode::*;
     matches!(
@@ -129,7 +129,7 @@ fn is_changing_hands(error: &KafkaError) -> bool {
     )
 }
 
-/// The offsets at a position, where -1 stands for the end.
+/// Returns each partition's offset at `at`. For a timestamp, -1 means that no record is that recent.
 pub fn list_offsets<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     partitions: &TopicPartitionList,

@@ -20,7 +20,8 @@ const PROMPT_PATIENCE: Duration = Duration::from_secs(5);
 const BULK_PATIENCE: Duration = Duration::from_secs(30);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Shared by the records that one publish has for one partition. It answers when the last of them lets go of it.
+/// Shared by the records that one publish sends to one partition. It replies when dropped, which happens after the last
+/// of their delivery reports.
 struct Acknowledgement {
     failure: Mutex<Option<KafkaError>>,
     reply: Option<oneshot::Sender<Option<KafkaError>>>,
@@ -32,7 +33,7 @@ impl Drop for Acknowledgement {
     }
 }
 
-/// The partitions that a publish waits for. However it ends, those that have kept it waiting are noted.
+/// The partitions that a publish is waiting for. On drop, those that have not answered are reported to `Stalls`.
 struct Unanswered<'a> {
     answers: Vec<(Partition, oneshot::Receiver<Option<KafkaError>>)>,
     since: Instant,
@@ -94,7 +95,7 @@ impl Publisher {
     }
 
     pub async fn publish(&self, records: Vec<Outgoing>, mode: PublishMode) -> Result<()> {
-        // Held until the last report, since dropping a producer would discard records without one.
+        // Held until the last delivery report, since dropping a producer discards its records without reporting them.
         let producer = self.producer()?;
         let send = self.send(&producer, records);
         let sent = match mode {
@@ -117,7 +118,7 @@ impl Publisher {
 
     /// Keeps the records of a publish that timed out from landing long afterwards.
     ///
-    /// The library can only purge all that a producer holds, so that is left to the last publish that uses it.
+    /// librdkafka can only purge a producer's whole queue, so only the last publish that uses the producer purges.
     fn withdraw(&self, producer: Arc<ThreadedProducer<Reports>>, mode: PublishMode) {
         let mut current = self.producer.write();
         // The other reference is `current`, or that of the thread which closes a retired producer.
@@ -125,8 +126,8 @@ impl Publisher {
         if is_last {
             producer.purge(PurgeConfig::default().queue().inflight().non_blocking());
         }
-        // Senders' publishes overlap without end unless new ones go elsewhere. Bulk records stay with one producer,
-        // since those of a second could overtake them.
+        // `Prompt` publishes overlap constantly, so none would ever be last unless new ones get a new producer. Bulk
+        // publishes keep theirs, since a second producer's records could overtake the first's.
         if (is_last || mode == PublishMode::Prompt)
             && current.take_if(|current| Arc::ptr_eq(current, &producer)).is_some()
         {
@@ -134,7 +135,7 @@ impl Publisher {
         }
     }
 
-    /// The next publish starts another producer.
+    /// Closes this producer, so that the next publish creates a new one.
     fn retire(&self, producer: Arc<ThreadedProducer<Reports>>) {
         if self.producer.write().take_if(|current| Arc::ptr_eq(current, &producer)).is_some() {
             close_later(producer);
@@ -144,7 +145,7 @@ impl Publisher {
     async fn send(&self, producer: &ThreadedProducer<Reports>, mut records: Vec<Outgoing>) -> Result<()> {
         let mut unanswered = Unanswered { answers: Vec::new(), since: Instant::now(), stalls: &self.stalls };
         let partition = |record: &Outgoing| (record.topic, record.partition);
-        // A partition's records then leave together, in one request.
+        // Sorting lets each partition's records go out together in one request.
         records.sort_by_key(partition);
         let mut records = records.into_iter().peekable();
         while let Some(current) = records.peek().map(partition) {
@@ -208,15 +209,15 @@ impl Drop for Publisher {
     }
 }
 
-/// For senders who wait: a lone record leaves at once, and under load records share a request.
+/// Publishes in `Prompt` mode: a lone record is sent at once, and under load records linger to share a request.
 ///
-/// How long a producer lingers is fixed when it is made, so this takes two.
+/// `linger.ms` is fixed when a producer is created, so this needs two producers.
 pub struct PromptPublisher {
     idle: Publisher,
     busy: Publisher,
-    /// Each publish under way holds a reference.
+    /// Its reference count tells how many publishes are in flight.
     under_way: Arc<()>,
-    /// Under load, replies and so new requests come in waves. The lull between two must not pass for idleness.
+    /// `busy` is used until this time. Requests come in waves under load, and the gaps must not count as idle.
     busy_until: AtomicI64,
 }
 

@@ -7,11 +7,12 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::{Group, Partition, QueueError, Result, Topic};
 
-/// What the promises rest on, with the reason. An operator's file may only repeat these.
+/// Settings that the delivery guarantees depend on: name, accepted values, and the harm that another value would do. An
+/// operator's file may repeat them but not change them.
 const FIXED: [(&str, &[&str], &str); 9] = [
     ("enable.idempotence", &["true"], "a retry could double or reorder records"),
     ("acks", &["all", "-1"], "an acknowledged delivery could be lost with one broker"),
-    // Once the library gives up on a record it takes a new epoch, and sends others again that may be on the topic.
+    // When librdkafka gives up on a record it bumps the producer epoch, and resends others that may already be stored.
     ("message.timeout.ms", &["0"], "a delivery could be counted twice"),
     ("message.send.max.retries", &["2147483647"], "a delivery could be counted twice"),
     ("allow.auto.create.topics", &["false"], "a missing topic would come back with the broker's defaults"),
@@ -21,7 +22,7 @@ const FIXED: [(&str, &[&str], &str); 9] = [
     ("auto.offset.reset", &["earliest"], "waiting records could be skipped"),
 ];
 
-/// What Hookmill sets differently for each client, or must be left unset.
+/// Settings that an operator's file must not contain, each with the reason.
 const RESERVED: [(&str, &str); 7] = [
     ("bootstrap.servers", "--kafka sets it"),
     ("group.id", "--namespace sets it"),
@@ -44,7 +45,8 @@ const ALIASES: [(&str, &str); 5] = [
 const MAX_MESSAGE_BYTES: &str = "1000000000";
 pub const MAX_FETCH_BYTES: usize = 384 * 1024;
 
-/// Ends a consumer's client id, which is all that a group shows of a member's release. Those of format 1 have none.
+/// Appended to a consumer's client id, which is the only way to tell a group member's release. Releases that write
+/// record format 1 have no suffix.
 pub const CONSUMER_SUFFIX: &str = ".format-2";
 
 #[derive(Clone)]
@@ -97,11 +99,11 @@ impl KafkaSettings {
     pub(crate) fn client(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("client.id", "hookmill");
-        // The library's 10 s would delay recovery from an outage.
+        // librdkafka's default backoff of up to 10 s would delay recovery from an outage.
         config.set("reconnect.backoff.max.ms", "1000").set("socket.keepalive.enable", "true");
-        // A new client waits half of this before its second connection, which every short-lived command would feel.
+        // A new client waits half of this before its second connection, which would slow every short-lived command.
         config.set("reconnect.backoff.ms", "20");
-        // OpenSSL is linked in, and so does not know where this system keeps its authorities.
+        // OpenSSL is linked statically, so it does not know where this system keeps its CA certificates.
         let has = |wanted: &str| self.properties.iter().any(|(name, _)| name == wanted);
         if !has("ssl.ca.pem") {
             config.set("ssl.ca.location", "probe");
@@ -129,7 +131,8 @@ impl KafkaSettings {
         ])
     }
 
-    /// A catalog record may be written twice, and idempotence would have each command wait half a second for an id.
+    /// Turns idempotence off. A duplicate catalog record is harmless, and waiting for a producer id would cost each
+    /// command half a second.
     pub(crate) fn catalog_producer(&self) -> ClientConfig {
         let mut config = self.producer(Duration::ZERO);
         config.set("enable.idempotence", "false");
@@ -141,21 +144,21 @@ impl KafkaSettings {
     }
 
     pub(crate) fn consumer(&self, group: Group) -> ClientConfig {
-        // Converters keep their partitions while others join. The sink's three topics differ in weight, and only
-        // round robin shares out each of them evenly.
+        // Converters keep their partitions while others join. The sink's three topics differ in load, and only round
+        // robin spreads each of them evenly.
         let strategy = if group == Group::Converter { "cooperative-sticky" } else { "roundrobin" };
         let mut config = self.client(&[
             ("group.id", &self.group_name(group)),
             ("receive.message.max.bytes", MAX_MESSAGE_BYTES),
             ("check.crcs", "true"),
             ("isolation.level", "read_uncommitted"),
-            // This bounds a worker's memory. It counts compressed bytes, which can inflate 250 times. A larger record is
-            // fetched all the same.
+            // This bounds a worker's memory. It counts compressed bytes, which can inflate 250 times. A larger record
+            // is fetched all the same.
             ("fetch.max.bytes", &MAX_FETCH_BYTES.to_string()),
             // A consumer does not use this, but the library refuses a smaller fetch.
             ("message.max.bytes", &MAX_FETCH_BYTES.to_string()),
-            // A fetch that brings more than a few records is followed by a pause. Otherwise each small publish would
-            // cost the broker a fetch of every partition.
+            // A small prefetch queue makes librdkafka back off after any fetch of more than a few records. Otherwise
+            // each small publish would cost the broker a fetch of every partition.
             ("queued.min.messages", "16"),
             ("queued.max.messages.kbytes", "1024"),
             ("fetch.queue.backoff.ms", "3"),
@@ -164,12 +167,12 @@ impl KafkaSettings {
         ]);
         let client_id = format!("{}{CONSUMER_SUFFIX}", config.get("client.id").unwrap_or_default());
         config.set("client.id", client_id);
-        // With the newer protocol, the brokers decide these.
+        // With `group.protocol=consumer`, the brokers decide these settings.
         if config.get("group.protocol") != Some("consumer") {
             let classic = [
                 ("group.protocol", "classic"),
                 ("partition.assignment.strategy", strategy),
-                // How long a killed worker's partitions stand still.
+                // A killed worker's partitions go unread for this long before a rebalance.
                 ("session.timeout.ms", "7000"),
                 ("heartbeat.interval.ms", "500"),
             ];
@@ -183,7 +186,7 @@ impl KafkaSettings {
     }
 }
 
-/// No message repeats a value, since one may be a password.
+/// Parses and checks one `name=value` line. Its errors must not quote the value, which may be a password.
 fn property(line: &str) -> std::result::Result<(String, String), String> {
     let (name, value) =
         line.split_once('=').map(|(name, value)| (name.trim(), value.trim())).ok_or("expected name=value")?;

@@ -1,4 +1,4 @@
-//! The partitions of the deliveries topic that take no records just now, as when one has no leader.
+//! Tracks the partitions of the deliveries topic on which publishes hang, as when one has no leader.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 
 use crate::{Partition, Topic};
 
-/// A caller that gives up sooner than this says nothing about the partition.
+/// A publish that is abandoned sooner than this does not mark its partition as stalled.
 const MIN_WAIT: Duration = Duration::from_millis(900);
 const AVOID_FOR: Duration = Duration::from_secs(10);
 

@@ -1,4 +1,4 @@
-//! How long a partition is held for a record that has to wait, and how often that is logged.
+//! Backoff and log throttling for holds. A hold pauses a partition whose next record is `Waiting`.
 
 use std::time::{Duration, Instant};
 
@@ -7,19 +7,19 @@ use foldhash::HashMap;
 use crate::Waiting;
 
 const HOLD: Duration = Duration::from_secs(1);
-/// Each try fetches the partition's records anew. So the more are held, the longer, which bounds the tries a second.
+/// Each retry fetches the partition's records again, so holds grow with their number to bound the retry rate.
 const HOLD_PER_PARTITION: Duration = Duration::from_millis(50);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Holds {
     ends: Vec<Instant>,
-    /// By reason.
+    /// When each reason was last logged.
     logged: HashMap<String, Instant>,
 }
 
 impl Holds {
-    /// Returns when the hold ends.
+    /// Starts a hold, and returns when it ends.
     pub fn begin(&mut self, stage: &'static str, waiting: &Waiting, now: Instant) -> Instant {
         let Waiting { partition: (topic, partition), offset, reason } = waiting;
         self.logged.retain(|_, at| now - *at < LOG_INTERVAL);

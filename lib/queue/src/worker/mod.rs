@@ -22,14 +22,14 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// How often an idle stage is asked for its seeks.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The next batch starts this long after one for each record that it had, so a few records pass at once.
+/// The interval between batch starts grows by this much per record in the last batch, so light traffic barely waits.
 const INTERVAL_PER_RECORD: Duration = Duration::from_micros(100);
-/// After more records than this it is the stage's `BUSY_INTERVAL`. A batch costs a request for each partition that it
-/// writes to, so a flood has to gather, also where many workers share it.
+/// After a batch larger than this, the interval is the stage's `BUSY_INTERVAL`. A batch costs a request per partition
+/// that it writes to, so heavy traffic needs large batches even when many workers share it.
 const FLOOD_RECORDS: usize = 300;
 
 impl Queue {
-    /// `run`, on the calling thread, which a batch keeps busy for too long to share it with other tasks.
+    /// Like `run`, but blocks the calling thread, since a batch takes too much CPU time to share a thread with tasks.
     pub fn run_blocking(
         &self,
         stage: impl Stage,
@@ -39,7 +39,7 @@ impl Queue {
         tokio::runtime::Handle::current().block_on(self.run(stage, membership, shutdown))
     }
 
-    /// Runs until `shutdown`, and then finishes the batch in hand unless that is failing.
+    /// Runs a stage until `shutdown`, and then finishes the current batch unless that batch is failing.
     pub async fn run<S: Stage>(
         &self,
         stage: S,
@@ -51,18 +51,18 @@ impl Queue {
     }
 }
 
-/// Its offsets include the base, and those of its subscription do not.
+/// Drives one stage. Its offsets include the queue's base, while those of its subscription do not.
 struct Worker<S> {
     stage: S,
     subscription: Box<dyn Subscription>,
     membership: Arc<Membership>,
     base: i64,
     has_assignment: bool,
-    /// Taken and not yet handled.
+    /// The records that have been read but not yet handled.
     batch: Vec<Run>,
-    /// The batch before it, handled but perhaps with writes under way.
+    /// The previous batch, which has been handled but may still have writes in flight.
     unconfirmed: Vec<Run>,
-    /// What the stage asked for, until it is committed.
+    /// The seeks that the stage has asked for and that are not committed yet.
     seeks: BTreeMap<Partition, Checkpoint>,
     holds: Holds,
     started: Instant,
@@ -106,7 +106,7 @@ impl<S: Stage> Worker<S> {
         Ok(())
     }
 
-    /// Empty if the worker is idle, or its assignment has changed.
+    /// Waits for a batch. It is empty after `IDLE_INTERVAL` without records, or if the assignment has changed.
     async fn next_batch(&mut self) -> Result<Vec<Run>> {
         tokio::time::timeout(IDLE_INTERVAL, self.subscription.next_batch()).await.unwrap_or(Ok(Vec::new()))
     }
@@ -117,12 +117,13 @@ impl<S: Stage> Worker<S> {
         self.batch = batch;
     }
 
-    /// Returns how many records the last batch had, or none if it gave up because of `shutdown`.
+    /// Retries with backoff until the batch succeeds. Returns the last batch's record count, or None if it gave up
+    /// because of `shutdown`.
     async fn attempt_until_done(&mut self, shutdown: &CancellationToken) -> Option<usize> {
         /// How long a batch may go on after `shutdown`, so that an outage cannot hold the process.
         const GRACE: Duration = Duration::from_secs(5);
         for (retries, backoff) in BACKOFF.build().enumerate() {
-            // Not in a retry, or ever more would be in hand.
+            // A retry does not overlap, or each failure would add another batch to the uncommitted records.
             let may_overlap = || S::OVERLAPS && retries == 0 && !shutdown.is_cancelled();
             let outage = tokio::select! {
                 attempted = self.attempt(may_overlap) => match attempted {
@@ -131,7 +132,7 @@ impl<S: Stage> Worker<S> {
                 },
                 () = async { shutdown.cancelled().await; tokio::time::sleep(GRACE).await } => break,
             };
-            // Its writes may be what failed, so it goes again too.
+            // The previous batch's writes may be what failed, so that batch is retried too.
             self.batch.splice(..0, self.unconfirmed.drain(..));
             Self::count_retry();
             tracing::warn!(stage = S::NAME, %outage, "a batch failed and will be tried again");
@@ -144,7 +145,7 @@ impl<S: Stage> Worker<S> {
         metrics::counter!("hookmill_stage_retries_total", "stage" => S::NAME).increment(1);
     }
 
-    /// Success leaves nothing in hand.
+    /// Handles and commits the batch, and any full ones that overlap it. On success no records are left pending.
     async fn attempt(&mut self, may_overlap: impl Fn() -> bool) -> std::result::Result<usize, Outage> {
         loop {
             self.follow_assignment_and_seeks().await?;
@@ -166,7 +167,7 @@ impl<S: Stage> Worker<S> {
         Ok(self.commit_written().await)
     }
 
-    /// Commits `unconfirmed`, which the stage has just vouched for, and returns how many records it had.
+    /// Commits `unconfirmed`, whose writes the stage has just confirmed, and returns how many records it had.
     async fn commit_written(&mut self) -> usize {
         let done = std::mem::take(&mut self.unconfirmed);
         if done.is_empty() {
@@ -186,8 +187,8 @@ impl<S: Stage> Worker<S> {
         records
     }
 
-    /// Takes a waiting record and those behind it out of the batch. Fails if it has none of them, since trying again
-    /// at once would then change nothing.
+    /// Removes a waiting record and the rest of its partition from the batch, and pauses that partition. Fails if the
+    /// batch has none of those records, since an immediate retry would then change nothing.
     fn hold(&mut self, waiting: Waiting) -> std::result::Result<(), Waiting> {
         let cut = |run: &mut Run| {
             let before = run.records.partition_point(|record| record.offset < waiting.offset);
@@ -219,7 +220,7 @@ impl<S: Stage> Worker<S> {
         Ok(())
     }
 
-    /// Returns whether it had changed.
+    /// Applies a new assignment, if there is one, and returns whether there was.
     fn follow_assignment(&mut self) -> bool {
         let Some(Assignment { checkpoints, kept }) = self.subscription.take_assignment() else { return false };
         self.has_assignment = true;
@@ -235,7 +236,7 @@ impl<S: Stage> Worker<S> {
     }
 
     async fn seek(&mut self) -> Result<()> {
-        // Records in hand that begin at the offset are the very ones that a seek would bring.
+        // If the pending records already start at the seek's offset, they need not be fetched again.
         let is_in_hand = |seek: &Checkpoint| {
             let is_its = |run: &&Run| run.topic_partition() == seek.partition;
             self.unconfirmed.iter().find(is_its).is_none()

@@ -1,4 +1,4 @@
-//! The order of the worker's calls, against a subscription that follows a script.
+//! Tests of the order of the worker's calls, using a scripted subscription.
 
 use std::collections::VecDeque;
 
@@ -9,7 +9,7 @@ use crate::{Group, Incoming, QueueError, Topic};
 
 #[derive(Default)]
 struct Script {
-    /// Each is full, and has a run of one record for each partition and offset.
+    /// Each batch counts as full, and has a one-record run for each (partition, offset) pair.
     batches: VecDeque<Vec<(u16, i64)>>,
     assignment: Option<Assignment>,
     seeks: Vec<Checkpoint>,
@@ -86,7 +86,7 @@ impl Subscription for Scripted {
     async fn close(self: Box<Self>) {}
 }
 
-/// Its function is told which call of `handle` this is, from 1.
+/// A stage whose `handle` runs a closure, passing it the number of the call, starting at 1.
 struct Overlapping<F>(Arc<Mutex<Script>>, usize, F);
 
 impl<F: FnMut(usize, &mut Script) -> std::result::Result<(), Outage>> Stage for Overlapping<F> {
