@@ -39,7 +39,7 @@ impl<'a> Query<'a> {
         self.pairs().find(|(found, _)| found == name).map(|(_, value)| value)
     }
 
-    /// Refuses a likely misspelling of one of `parameters`, since ignoring it could widen a query or change the channel.
+    /// Refuses a likely misspelling of one of `parameters`, since ignoring it could widen a query or switch channels.
     pub fn check_spelling(self, parameters: &[Parameter]) -> Result<(), Cause> {
         let names = || parameters.iter().map(|parameter| parameter.name);
         for (found, _) in
