@@ -19,7 +19,7 @@ const DEFAULT_PARTITIONS: u16 = 32;
 /// How long a start waits for the store's first answer before it goes on with the catalog's log alone.
 const STORE_PATIENCE: Duration = Duration::from_secs(12);
 
-/// Whether what is missing may be made.
+/// Which missing parts of the back ends may be created on opening.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Prepare {
     Nothing,
@@ -189,7 +189,8 @@ impl Backends {
         ))
     }
 
-    /// Makes the topics if `prepare` allows, and refuses those that would break a promise. Returns the largest body to accept.
+    /// Makes the topics if `prepare` allows, and refuses those that would break a promise. Returns the largest body to
+    /// accept.
     pub async fn check_topics(&self, settings: &Settings, prepare: Prepare) -> hookmill_queue::Result<usize> {
         let Some(kafka) = self.kafka.clone() else { return Ok(settings.max_body_bytes()) };
         let (admin, plan) =

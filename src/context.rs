@@ -64,12 +64,12 @@ impl Context {
         self.local.get_or_try_init(open).await
     }
 
-    /// None with `--server`.
+    /// Opens the back ends, or returns None with `--server`.
     pub async fn backends(&self, prepare: Prepare) -> anyhow::Result<Option<&Backends>> {
         Ok(if self.remote.is_some() { None } else { Some(&self.local(prepare).await?.0) })
     }
 
-    /// For a command that needs the pipeline to move. On an embedded folder that no server has, it runs the workers.
+    /// Runs the workers in this process if the back end is embedded and no server is running them.
     pub async fn start_pipeline(&self) -> anyhow::Result<()> {
         if let Some(backends) = self.backends(Prepare::Nothing).await?
             && backends.kafka.is_none()
@@ -123,7 +123,7 @@ impl Context {
         Ok(response)
     }
 
-    /// Before what cannot be undone. With no terminal to ask on, only `--yes` will do.
+    /// Asks before an irreversible action. Without a terminal, it fails unless `--yes` was given.
     pub fn confirm(&self, question: impl std::fmt::Display) -> anyhow::Result<()> {
         if !self.yes && !std::io::stdin().is_terminal() {
             bail!("{question} There is no terminal to ask on, so nothing was done: give --yes");
@@ -135,7 +135,7 @@ impl Context {
         !self.yes && std::io::stdin().is_terminal()
     }
 
-    /// Before what is weighty but loses nothing.
+    /// Asks before a significant action that loses no data. Without a terminal, it proceeds.
     pub fn confirm_on_terminal(&self, question: impl std::fmt::Display) -> anyhow::Result<()> {
         if self.would_ask() {
             note(format_args!("{question} [y/N]"));

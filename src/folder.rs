@@ -27,7 +27,7 @@ pub fn make_private(folder: &Path, files: &[&str]) -> anyhow::Result<()> {
     make().with_context(|| format!("could not prepare {}", folder.display()))
 }
 
-/// Of commands that start together, one does it and the others wait.
+/// Upgrades the folder if needed. If several commands start together, one upgrades and the others wait on a lock.
 pub async fn upgrade(folder: &Path, ops: &Ops) -> anyhow::Result<()> {
     let turn = File::open(folder).with_context(|| folder.display().to_string())?;
     turn.lock()?;
@@ -35,13 +35,14 @@ pub async fn upgrade(folder: &Path, ops: &Ops) -> anyhow::Result<()> {
         let _no_older_server =
             FolderLock::take(folder).context("the folder needs an upgrade, for which the older server has to stop")?;
         finish_upgrade(ops).await?;
-        // It writes the files anew, which would hold up senders at any later time.
+        // Scrubbing rewrites the files, so it is done now, while it cannot delay senders.
         ops.scrub().await?;
     }
     Ok(ops.refresh_catalog().await?)
 }
 
-/// Moves the write-ahead logs into the `*.db` files, so that a copy of those is whole. A running server does it when it stops.
+/// Moves the write-ahead logs into the `*.db` files, so that a copy of those is whole. A running server does it when it
+/// stops.
 pub fn empty_logs(folder: &Path) -> anyhow::Result<()> {
     let has_log = |file: &PathBuf| file.with_extension("db-wal").metadata().is_ok_and(|log| log.len() > 0);
     for file in [hookmill_store::FILE, hookmill_queue::FILE].map(|file| folder.join(file)).into_iter().filter(has_log) {

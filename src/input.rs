@@ -24,7 +24,7 @@ fn files_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(entries.iter().map(|entry| files_at(&entry.path())).collect::<anyhow::Result<Vec<_>>>()?.concat())
 }
 
-/// A file, those of a folder, or `-` for standard input; and a bar that shows how much has been read.
+/// Opens a file, the files of a folder, or standard input for `-`. The progress bar tracks how much has been read.
 pub fn open(path: &Path) -> anyhow::Result<(InputFiles, ProgressBar)> {
     let paths = files_at(path)?;
     let size =

@@ -8,10 +8,11 @@ use hookmill_catalog::Keyring;
 
 use crate::settings::{Settings, read_text};
 
-/// In the embedded back end's folder.
+/// The name of the key file in the embedded back end's folder.
 const OWN_FILE: &str = "secrets.key";
 
-/// Those of `--secrets-key-file`, then the embedded back end's own. It makes one unless that setting is given.
+/// Loads the keys of `--secrets-key-file`, then the embedded back end's own. The latter's file is created if it is
+/// missing and that setting is not given.
 pub fn load(settings: &Settings) -> anyhow::Result<Keyring> {
     let own = settings.cluster()?.is_none().then(|| settings.data_dir.join(OWN_FILE));
     if let Some(own) = own.as_ref().filter(|own| settings.secrets_key_file.is_none() && !own.exists()) {
@@ -36,7 +37,7 @@ fn make(path: &Path, folder: &Path) -> std::io::Result<()> {
     file.write_all(Keyring::random_file().as_bytes())?;
     file.as_file().sync_all()?;
     match file.persist_noclobber(path) {
-        // Another command was first.
+        // Another process created the file first.
         Err(failure) if failure.error.kind() == std::io::ErrorKind::AlreadyExists => {}
         persisted => persisted.map(drop)?,
     }

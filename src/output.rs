@@ -16,7 +16,8 @@ pub struct Output {
     pub json: bool,
 }
 
-/// Control characters, and those that reorder a line. The escape is JSON's, so JSON stays JSON.
+/// Escapes control and bidirectional formatting characters, except those in `kept`. It uses JSON's escapes, so JSON
+/// stays valid.
 pub fn harmless<'a>(text: &'a str, kept: &[char]) -> Cow<'a, str> {
     let is_harmful = |c: char| {
         !kept.contains(&c) && (c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
@@ -32,7 +33,7 @@ pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", harmless(&text.to_string(), &['\n']));
 }
 
-/// Drawn on standard error, if that is a terminal.
+/// Creates a progress bar, which is drawn only if standard error is a terminal.
 pub fn progress(total: Option<u64>) -> ProgressBar {
     let template = if total.is_some() { "{bar:30} {percent}% {msg}, {eta} left" } else { "{spinner} {msg}" };
     let style = ProgressStyle::with_template(template).expect("a valid template");
@@ -64,7 +65,7 @@ fn words(name: &str) -> String {
 }
 
 impl Output {
-    /// Byte for byte into a file or a pipe.
+    /// Writes bytes to standard output: unchanged to a file or pipe, and with control characters escaped to a terminal.
     pub fn raw(self, bytes: &[u8]) -> io::Result<()> {
         let mut stdout = io::stdout().lock();
         if stdout.is_terminal() {
@@ -90,7 +91,7 @@ impl Output {
         Ok(self.raw(&unfinished)?)
     }
 
-    /// For people only.
+    /// Prints a line of text, or nothing with `--json`.
     pub fn text(self, text: impl Display) -> io::Result<()> {
         if self.json { Ok(()) } else { self.raw(harmless(&format!("{text}\n"), &['\n', '\t']).as_bytes()) }
     }

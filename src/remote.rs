@@ -27,7 +27,7 @@ fn unreachable(error: reqwest::Error) -> Error {
 }
 
 impl Remote {
-    /// None without `--server`.
+    /// Builds the client for `--server`, or returns None if that is not set.
     pub fn of(settings: &Settings) -> anyhow::Result<Option<Self>> {
         let Some(url) = settings.server.clone() else { return Ok(None) };
         let token = read_secret(settings.token_file.as_deref().context("--server needs --token-file")?)?;
@@ -38,7 +38,7 @@ impl Remote {
         Ok(Some(Self { client, url, token }))
     }
 
-    /// Also tells whether the answer may lack recent writes.
+    /// Returns the use case's response, and whether that may lack recent writes.
     pub async fn call<Request: UseCase>(
         &self,
         mut request: Request,
@@ -87,7 +87,7 @@ impl Remote {
     }
 }
 
-/// As a form with a part for each file. They are opened one at a time, since a folder may have thousands.
+/// Uploads the files as a multipart form. They are opened one at a time, since a folder may have thousands.
 async fn upload(request: reqwest::RequestBuilder, files: InputFiles) -> Result<reqwest::Response> {
     let boundary = format!("{:032x}", rand::random::<u128>());
     let request = request.header(CONTENT_TYPE, format!("multipart/form-data; boundary={boundary}"));
@@ -107,7 +107,7 @@ async fn upload(request: reqwest::RequestBuilder, files: InputFiles) -> Result<r
             }
             Ok(write!(writer, "--{boundary}--\r\n")?)
         };
-        // Without its last line, the server takes the form for cut off.
+        // After an error the closing boundary is not written, so the server sees that the form is incomplete.
         write().and(writer.flush().and_then(|()| writer.get_mut().shutdown()).map_err(Into::into))
     });
     let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(reader, UPLOAD_BUFFER_BYTES));

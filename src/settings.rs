@@ -157,12 +157,12 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Without a final slash.
+    /// Returns the base URL that senders call, without a trailing slash.
     pub fn public_url(&self) -> String {
         self.public_url.clone().unwrap_or_else(|| format!("http://{}", self.listen))
     }
 
-    /// Before it is lowered to fit the topics.
+    /// Returns the configured limit on a body's size, which may later be lowered to fit the topics.
     pub fn max_body_bytes(&self) -> usize {
         self.max_body.unwrap_or(25 << 20)
     }

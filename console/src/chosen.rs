@@ -1,4 +1,4 @@
-//! A selection as it travels from page to page, in the operator's own spelling.
+//! The conditions that select letters or deliveries, carried from page to page as the operator typed them.
 
 use hookmill_admin::letters::Group;
 use hookmill_admin::{Span, Time, UseCase};
@@ -62,7 +62,7 @@ impl Chosen {
         Params::from_iter(self.fields()).request()
     }
 
-    /// With its times as they are now, since `2h` will soon mean others.
+    /// Replaces relative times such as `2h` with absolute ones, so that the selection does not drift.
     pub fn frozen(self) -> Self {
         ["since", "until"].into_iter().fold(self, |chosen, name| match chosen.get(name).parse::<Time>() {
             Ok(time) => chosen.with(name, time),

@@ -5,11 +5,11 @@ use std::ops::Range;
 use hookmill_admin::fault::Location;
 use hookmill_model::json::{Json, Kind};
 
-/// Ranges are of bytes in the text that was searched.
+/// The parts of a body to highlight, as byte ranges in the text that was searched.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
     pub item: Option<Range<usize>>,
-    /// Empty where something is missing.
+    /// The range at fault. It is an empty range if the fault is that something is missing.
     pub fault: Option<Range<usize>>,
     /// The rest of the path, which should have stood at `fault`.
     pub missing: Option<String>,
@@ -35,7 +35,7 @@ fn item_of<'a>(root: &Json<'a>, item: u32) -> Option<Json<'a>> {
     batch.elements("").ok()?.into_iter().nth(item as usize)
 }
 
-/// The member that `path` leads to, or where it ends and what is left of it.
+/// Returns the range of the member at `path`. If that is missing, it returns where it belongs and the rest of the path.
 fn follow<'a>(text: &'a str, mut value: Json<'a>, mut path: &str) -> (Range<usize>, Option<String>) {
     let mut member = range_in(text, &value);
     while !path.is_empty()
@@ -65,7 +65,7 @@ fn range_in(text: &str, value: &Json<'_>) -> Range<usize> {
     start..start + value.as_str().len()
 }
 
-/// For a body that does not parse. `text` is the body, with U+FFFD for what is not UTF-8.
+/// Marks the fault in a body that does not parse. `text` is the body, with U+FFFD for invalid UTF-8.
 pub fn in_broken(text: &str, location: &Location) -> Marks {
     // JSON is read without its byte order mark.
     let start = if text.starts_with('\u{feff}') && !text.contains('\u{fffd}') { '\u{feff}'.len_utf8() } else { 0 };

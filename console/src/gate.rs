@@ -60,7 +60,7 @@ pub async fn pass(
     }
 }
 
-/// The error is None for someone who has not tried to sign in.
+/// Authenticates a request by its cookie or bearer token. The error is None if it has no live session and no token.
 async fn identify(
     Console { admin, .. }: &Console,
     headers: &HeaderMap,

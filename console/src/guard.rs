@@ -13,7 +13,7 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
 /// Whether an action comes from the console's own pages, or from a program that is no browser.
 pub fn is_same_origin(headers: &HeaderMap) -> bool {
     match headers.get(FETCH_SITE) {
-        // The browser's own word holds even behind a proxy that rewrites `Host`.
+        // The browser sets `Sec-Fetch-Site` itself, so it is reliable even behind a proxy that rewrites `Host`.
         Some(site) => site == "same-origin",
         None => names_no_other_origin(headers),
     }

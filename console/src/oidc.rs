@@ -22,7 +22,7 @@ pub struct OidcSettings {
     pub issuer: String,
     pub client_id: String,
     pub client_secret: Option<String>,
-    /// By group.
+    /// The role that each of the provider's groups grants.
     pub roles: Vec<(String, Role)>,
     pub admin_url: Option<String>,
 }
@@ -72,7 +72,8 @@ impl Oidc {
         Ok(response)
     }
 
-    /// Asked at each sign-in, so that a provider's new keys are known, and one that is away stops no server.
+    /// Fetches the provider's metadata. This happens at each sign-in, so rotated keys are picked up and a provider's
+    /// outage cannot stop a server from starting.
     async fn discover(&self) -> Result<CoreProviderMetadata> {
         let issuer = IssuerUrl::new(self.settings.issuer.clone()).map_err(failed)?;
         CoreProviderMetadata::discover_async(issuer, &|request| Self::send(self.http.clone(), request))
@@ -88,7 +89,7 @@ impl Oidc {
         self.settings.admin_url.as_ref().map_or(crate::cookies::is_tls(request), |url| url.starts_with("https:"))
     }
 
-    /// The provider's address to go to, and the cookie to come back with.
+    /// Starts a sign-in. Returns the provider's URL to redirect to, and the cookie value that `finish` needs.
     pub(crate) async fn begin(&self, request: &HeaderMap, target: &str) -> Result<(String, String)> {
         let host = request
             .get("x-forwarded-host")
@@ -116,7 +117,7 @@ impl Oidc {
         Ok((url.into(), URL_SAFE_NO_PAD.encode(attempt)))
     }
 
-    /// Who has signed in, and where they were going.
+    /// Completes a sign-in. Returns the principal and the page that they had asked for.
     pub(crate) async fn finish(&self, cookie: &str, state: &str, code: &str) -> Result<(Principal, String)> {
         let attempt =
             URL_SAFE_NO_PAD.decode(cookie).ok().and_then(|json| serde_json::from_slice::<Attempt>(&json).ok());

@@ -1,4 +1,4 @@
-//! One request of someone who has signed in.
+//! The context of one request from a signed-in visitor.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use crate::problem::Result;
 
 pub const FORM_TOKEN: &str = "form_token";
-/// New in each form that is drawn, so that one which is sent twice can be told.
+/// The form field that holds a random id, new at each rendering, by which a double submission is detected.
 pub const ACTION_ID: &str = "action_id";
-/// Beside the wait for the pipeline.
+/// The timeout for a use case that a page reads from.
 const READ_PATIENCE: Duration = Duration::from_secs(8);
 
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub struct PageContext {
     /// The cookie, unless a token came in a header.
     pub session: Option<String>,
     pub files: Arc<Mutex<InputFiles>>,
-    /// It follows from the credential, so every replica agrees on it.
+    /// The CSRF token. It is derived from the credential, so every replica computes the same one.
     form_token: blake3::Hash,
 }
 
@@ -49,7 +49,7 @@ impl PageContext {
         self.caller.may::<Request>()
     }
 
-    /// What a form that acts has to carry, before any file.
+    /// Renders the hidden CSRF token and action id that every POST form needs. They must come before any file field.
     pub fn proof(&self) -> Markup {
         html! {
             input type="hidden" name=(FORM_TOKEN) value=(self.form_token);
@@ -66,7 +66,7 @@ impl PageContext {
         blake3::Hash::from_hex(given).is_ok_and(|given| given == self.form_token)
     }
 
-    /// A link to a use case's own form, with some fields filled in. Nothing, for someone who may not use it.
+    /// Renders a link to a use case's form with some fields filled in, or nothing if the visitor may not use it.
     pub fn link_to<Request: UseCase>(&self, label: &str, fields: &[(&str, &str)]) -> Markup {
         let address = crate::params::link(&format!("/actions/{}", Request::schema_name()), fields.iter().copied());
         html! { @if self.may::<Request>() { a.button.small href=(address) { (label) } } }

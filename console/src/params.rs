@@ -49,12 +49,12 @@ impl Params {
         Ok(form.decode(self.for_form(&form)?)?)
     }
 
-    /// As typed; empty if it is absent.
+    /// Returns a field's value untrimmed, or an empty string if it is absent.
     pub fn exact(&self, name: &str) -> &str {
         self.0.iter().find(|(found, _)| found == name).map_or("", |(_, value)| value)
     }
 
-    /// Without space around it; None if it is blank.
+    /// Returns a field's trimmed value, or None if it is blank or absent.
     pub fn text(&self, name: &str) -> Option<&str> {
         Some(self.exact(name).trim()).filter(|text| !text.is_empty())
     }
@@ -75,7 +75,7 @@ impl<'a> FromIterator<(&'a str, &'a str)> for Params {
     }
 }
 
-/// Empty values are left out.
+/// Builds a URL from a path and query fields, leaving out those with empty values.
 pub fn link<'a>(path: &str, fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let filled = fields.into_iter().filter(|(_, value)| !value.is_empty());
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(filled).finish();

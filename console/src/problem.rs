@@ -49,7 +49,7 @@ impl From<Error> for Problem {
     }
 }
 
-/// In place of the part of a page that it concerns.
+/// Renders the problem as a notice, which replaces the part of the page that failed.
 impl Render for Problem {
     fn render(&self) -> Markup {
         let title = self.0.field.as_deref().map_or(self.title().into(), label_of);

@@ -1,7 +1,7 @@
 //! A form that is sent twice, by a double click or a reload, acts once and shows one answer.
 //!
-//! The use cases refuse a repeat on any replica. This only spares the visitor that refusal, and the loss of a key that
-//! was in the first answer.
+//! The use cases refuse a repeat on any replica. This cache only replays the first response instead, so the visitor
+//! sees no error and does not lose a key that was shown in it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,7 +26,8 @@ impl Repeats {
         if let Some(parts) = answer.clone() {
             return Response::from_parts(parts, Default::default());
         }
-        // A page has no body until it is framed. A download has, and changes nothing.
+        // Only responses without a body are cached. That includes pages, which are rendered later, but not downloads,
+        // which change nothing.
         let (parts, body) = act.await.into_parts();
         *answer = (body.is_end_stream() && parts.status.as_u16() < 400).then(|| parts.clone());
         tokio::spawn(async move {

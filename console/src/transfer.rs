@@ -18,7 +18,7 @@ use crate::params::Params;
 const MAX_FIELDS: usize = 32;
 const MAX_FIELD_BYTES: usize = 4096;
 
-/// A download that fails breaks the connection, so that nobody takes part for all.
+/// Streams a download. An error aborts the connection, so that a partial file is not mistaken for a complete one.
 pub fn send(Download { file_name, chunks }: Download) -> Response {
     let chunks = chunks.inspect_err(|error| tracing::warn!(%error, "a download was broken off"));
     let headers = [
@@ -49,8 +49,8 @@ pub async fn receive(headers: &HeaderMap, body: Body) -> Result<(Params, InputFi
             InputFiles(Box::new([Ok(file("the body".into(), chunks, runtime))].into_iter())),
         ));
     };
-    // Without a pause after each chunk, the parser takes in all that the connection has ready, however much that is. It also
-    // takes a short form for cut off if its start and its end come in one poll.
+    // Without a pause after each chunk, the parser takes in all that the connection has ready, however much that is. It
+    // also takes a short form for cut off if its start and its end come in one poll.
     let chunks = futures::stream::unfold((chunks, false), async |(mut chunks, has_begun)| {
         if has_begun {
             tokio::task::yield_now().await;

@@ -119,7 +119,7 @@ impl ConnectorCommand {
 
 pub fn checked_filter(file: &Path) -> anyhow::Result<String> {
     let source = read_text(file)?;
-    // A file that is meant for a provider is told so, however it starts.
+    // A `.toml` file is parsed as a provider's file however it starts, so that it gets TOML errors and not jq errors.
     let checked = match file.extension().is_some_and(|kind| kind == "toml") && !is_provider_file(&source) {
         true => hookmill_connectors::parse_provider_file(&source).map(drop),
         false => check_connector(&source),
@@ -128,7 +128,7 @@ pub fn checked_filter(file: &Path) -> anyhow::Result<String> {
     Ok(source)
 }
 
-/// In base64.
+/// Reads a sample body from a file or standard input, and returns it in base64.
 fn read_body(context: &Context, file: &Path) -> anyhow::Result<String> {
     let (mut body, limit, named) = (Vec::new(), context.settings.max_body_bytes(), || file.display().to_string());
     let source: Box<dyn Read> =

@@ -109,7 +109,7 @@ impl DeliveriesCommand {
 }
 
 async fn note_archive(context: &Context, selection: DeliverySelection) -> anyhow::Result<()> {
-    // The page itself is of no interest, so it starts before all.
+    // Only `archive_since` is needed, so the cursor is set to give an empty page.
     let request = ListDeliveries {
         selection: DeliverySelection { state: None, ..selection },
         before: Some(Receipt::first_at(0)),

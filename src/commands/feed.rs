@@ -36,7 +36,7 @@ impl Tail {
     }
 }
 
-/// An event as any export has it, or a deletion.
+/// Formats each change as one line: the event as `export` writes it, or a deletion marker.
 fn lines_of(page: &FeedPage) -> anyhow::Result<String> {
     let line = |change: &str| {
         let change = Object::parse(change)?;
@@ -74,7 +74,7 @@ pub async fn export_changes(
         file_name: String::new(),
         chunks: futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed(),
     };
-    // In this order, so that a failed read ends the run before the output is taken for whole.
+    // The read is polled first, so that its failure ends the run before the output is saved as complete.
     let (cursor, ()) = tokio::try_join!(biased; read, super::transfer::write(context, lines, output))?;
     save(Download::whole(String::new(), format!("{cursor}\n").into()), cursor_file).await.map(|_| ())
 }

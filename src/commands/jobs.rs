@@ -13,7 +13,7 @@ use super::Context;
 use crate::output::{Output, progress, value};
 
 const POLL_MS: i64 = 500;
-/// A server that restarts goes on with its jobs.
+/// How long to keep polling an unreachable server, since one that restarts resumes its jobs.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Subcommand)]

@@ -21,7 +21,7 @@ use super::jobs::run_job;
 use super::pages::{Listing, list};
 use crate::output::{Output, note, progress, value};
 
-/// How long one request of many looks, so that no proxy gives up on it and progress shows.
+/// The time limit for each request of a long scan, so that no proxy times out and progress can be shown.
 pub const STEP: Option<Span> = Some(Span(2000));
 const NONE_SELECTED: &str = "There are no such dead letters.";
 
@@ -108,7 +108,8 @@ impl LettersCommand {
                 )?;
             }
             Self::Discard(Discard { selection, .. }) => {
-                // Letters that die while the question is open were not asked about.
+                // The selection is frozen at the count, so letters that fail while the prompt is open are not
+                // discarded.
                 let counted = context.call(CountLetters { selection: selection.clone(), within: None }).await?;
                 if counted.count > 0 {
                     context.confirm(Discard::question(counted.count))?;

@@ -16,7 +16,7 @@ use crate::backends::{Backends, Named, Prepare, new_topics};
 use crate::context::user_name;
 use crate::output::{note, progress};
 
-/// How often an upgrade says how far it is where that goes to a log.
+/// How often an upgrade logs its progress when standard error is not a terminal.
 const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -128,7 +128,7 @@ async fn print(Context { settings, out, .. }: &Context) -> anyhow::Result<()> {
     Ok(out.raw((lines.join("\n") + "\n").as_bytes())?)
 }
 
-/// With its progress on standard error.
+/// Finishes the upgrade, showing its progress on standard error.
 pub async fn finish_upgrade(ops: &Ops) -> anyhow::Result<()> {
     let (bar, mut last_report, mut done) = (progress(None), None::<Instant>, 0);
     let report = |rows| {

@@ -11,7 +11,7 @@ const TABLE_ROWS: usize = 50;
 pub struct Listing {
     pub columns: &'static [&'static str],
     pub if_empty: &'static str,
-    /// The one that takes a cursor.
+    /// The command-line flag that takes the cursor.
     pub flag: &'static str,
 }
 

@@ -77,7 +77,7 @@ pub fn install() -> anyhow::Result<PrometheusHandle> {
     Ok(exporter)
 }
 
-/// Written by hand, since the exporter would go on giving the gauge of a key that has been deleted.
+/// Formats this gauge directly, since the exporter would keep reporting it for a key that has been deleted.
 pub async fn last_deliveries(ops: &Ops) -> String {
     const NAME: &str = "hookmill_key_last_delivery_timestamp_seconds";
     const MAX_KEYS: usize = 500;

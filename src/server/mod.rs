@@ -168,7 +168,7 @@ pub async fn run(settings: &Settings, stages: Stages) -> anyhow::Result<()> {
         let watch_continuity = async {
             loop {
                 tokio::time::sleep(CONTINUITY_INTERVAL).await;
-                // A damaged store closes the gateway, which goes on saying why.
+                // A damaged store does not end the server: the gateway refuses requests and keeps reporting why.
                 if backends.store.damage().is_none() {
                     passes(backends.ops.check_continuity().await)
                         .or_else(|unfit| backends.store.damage().map(|_| false).ok_or(unfit))?;
@@ -193,13 +193,15 @@ pub async fn run(settings: &Settings, stages: Stages) -> anyhow::Result<()> {
     finish.cancel();
     let drained = tokio::time::timeout(Duration::from_secs(10), tasks.join_all()).await;
     if is_embedded && ended.is_ok() && backends.store.damage().is_none() {
-        // So that even a queue.db from a moment before the stop is known to be an older one.
+        // The final end offsets are recorded, so that even a copy of queue.db from just before the stop is detected as
+        // outdated.
         passes(backends.ops.check_continuity().await)?;
     }
     ended.and(drained.unwrap_or_default().into_iter().collect())
 }
 
-/// A gateway with the wrong file would turn away every signed sender. One secret that it cannot read costs only its key.
+/// Catches a wrong secrets key file, with which a gateway would refuse every signed delivery. A single unreadable
+/// secret affects only its own key.
 fn check_secrets(snapshot: &Snapshot) -> anyhow::Result<()> {
     let now = hookmill_clock::now();
     let secrets = snapshot
@@ -232,7 +234,7 @@ async fn until_passed(check: impl AsyncFn() -> Result<(), OpsError>) -> anyhow::
     Ok(())
 }
 
-/// False for an outage, which may pass. Anything that would break a promise is an error.
+/// Returns false if a check failed because of an outage, and an error if the back ends are unfit to run on.
 fn passes(checked: Result<(), OpsError>) -> anyhow::Result<bool> {
     match checked {
         Ok(()) => Ok(true),
@@ -269,7 +271,7 @@ fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     bind().with_context(|| format!("could not listen on {address} ({flag})"))
 }
 
-/// It takes its first request once the `awaited` workers have joined.
+/// Starts the gateway, which accepts requests only once the `awaited` workers have joined their groups.
 fn start_gateway(
     listener: TcpListener,
     port: Arc<PublicPort>,

@@ -10,7 +10,7 @@ use hookmill_ops::Ops;
 use hookmill_queue::Membership;
 use tokio_util::sync::CancellationToken;
 
-/// Longer than a server that reaches the queue takes to say so again.
+/// Exceeds the interval at which a server that can reach the queue records that in the store.
 const SILENCE: Duration = Duration::from_secs(15);
 const STORE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -18,7 +18,7 @@ const STORE_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Readiness {
     gateway: Option<Arc<Gateway>>,
     memberships: Vec<Arc<Membership>>,
-    /// Only on a cluster.
+    /// This is None for the embedded back end.
     ops: Option<Ops>,
     shutdown: CancellationToken,
     others: Arc<Mutex<Others>>,
@@ -69,7 +69,8 @@ impl Readiness {
         (StatusCode::SERVICE_UNAVAILABLE, problem)
     }
 
-    /// Where no gateway can publish, taking them all out would only end the reads too.
+    /// Whether the other servers cannot reach the queue either. Taking them all out of the load balancer would then
+    /// only stop reads too.
     async fn is_as_good_as_any(&self) -> bool {
         let Some(ops) = &self.ops else { return false };
         let Ok(Ok(reached_at)) = tokio::time::timeout(STORE_PATIENCE, ops.queue_reached_at()).await else {

@@ -25,7 +25,7 @@ impl Workers {
         self.members.iter().map(|(_, membership)| membership.clone()).collect()
     }
 
-    /// With a `retention`, a sink also does the chores.
+    /// Starts the workers. With a `retention`, a sink also runs the janitor, which trims topics and removes old rows.
     pub fn start(
         self,
         tasks: &mut JoinSet<anyhow::Result<()>>,
@@ -49,7 +49,8 @@ impl Workers {
     }
 }
 
-/// Until then, a sink may not have gone back for what its store lacks, and a read would pass for fresh.
+/// Waits until every worker has joined its group. Before that, a sink may not have rewound to refill the store, and a
+/// stale read could be reported as fresh.
 pub async fn until_joined(memberships: &[Arc<Membership>]) {
     while !memberships.iter().all(|membership| membership.has_joined()) {
         tokio::time::sleep(Duration::from_millis(1)).await;

@@ -91,7 +91,7 @@ fn ask(context: &PageContext, endpoint: &Endpoint, fields: &Params, question: &s
 
 async fn done(context: &PageContext, endpoint: &Endpoint, fields: &Params, json: &[u8]) -> Response {
     if let Ok(Job { id, .. }) = serde_json::from_slice(json) {
-        // A small job has then ended by the time that its page is shown.
+        // A short wait lets a small job finish before its page is shown.
         let _waited = context.read(ShowJob { id: id.clone(), wait: Some(Span(500)) }).await;
         return Redirect::to(&format!("/jobs/{id}")).into_response();
     }

@@ -1,4 +1,4 @@
-//! The questions before a replay and a discard.
+//! The confirmation pages for a replay and a discard.
 
 use axum::Extension;
 use hookmill_admin::UseCase;

@@ -21,7 +21,7 @@ use crate::view::text::{Text, counted, timestamp};
 pub const PAGE_ROWS: usize = 50;
 const STATES: [&str; 6] = ["stored", "ignored", "dead", "partial", "discarded", "pending"];
 
-/// What the accepted and the refused deliveries have in common. `more` are further fields of the search.
+/// Renders the layout that the accepted and refused deliveries share. `more` holds extra search fields.
 pub async fn archive_page(
     context: &PageContext,
     path: &str,

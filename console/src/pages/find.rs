@@ -13,7 +13,7 @@ use crate::view::page::{Page, Section};
 use crate::view::parts::{Column, app_address, card, channel_name, empty, select, table};
 use crate::view::text::Text;
 
-/// What it is, and its page.
+/// Returns a match's label and the URL of its page.
 fn described(found: &Match) -> (String, String) {
     match found {
         Match::App { app } => (format!("The app {app}"), app_address(app)),

@@ -16,7 +16,7 @@ use crate::view::parts::{Column, card, cause, empty, table};
 use crate::view::text::{Text, ago, counted, number, sentence};
 
 const MAX_GROUPS: usize = 100;
-/// For finding each group's newest letter, where the counts need no search.
+/// The timeout for finding each group's newest letter, when the counts come from tallies.
 const EXAMPLE_TIME: Option<Span> = Some(Span(200));
 
 pub async fn find(context: &PageContext, chosen: &Chosen) -> Result<Groups> {

@@ -39,7 +39,7 @@ pub async fn create(Extension(context): WithContext, Extension(form): Fields) ->
     Ok(shown_once(&key.app, label, &new.url, &new.access_key, secret).lead(rights(key)))
 }
 
-/// The answer to the POST itself, so that the key is in no address.
+/// Shows a new key directly in the response to the POST, since a redirect would put the key in a URL.
 pub fn shown_once(app: &str, label: &str, url: &str, key: &str, more: Markup) -> Page {
     let content = html! {
         (parts::shown_once())
@@ -96,7 +96,7 @@ fn key_row(context: &PageContext, key: &KeyInfo) -> [Markup; 4] {
     ]
 }
 
-/// `form` is what was typed before, if that was refused. Its secret is sent back, or a second try would lack it.
+/// `form` holds a refused submission to fill in again. That includes its secret, or a second try would lack it.
 async fn new_key_forms(context: &PageContext, app: &AppInfo, form: &Params) -> Markup {
     let is_for_provider = form.text("connector").is_some();
     let label =

@@ -19,7 +19,7 @@ use crate::view::text::{Text, counted, sentence, timestamp};
 
 const PAGE_LETTERS: usize = 50;
 
-/// What the groups and the list have in common. `reasons` are those of the letters shown.
+/// Renders the layout that the groups and the list of letters share. `reasons` are those of the letters shown.
 pub fn desk(
     context: &PageContext,
     path: &str,

@@ -43,7 +43,7 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/icon.svg", "image/svg+xml", include_str!("../../assets/icon.svg")),
 ];
 
-/// What signing in needs.
+/// The routes that need no authentication: signing in, and the static assets.
 pub fn open_routes() -> Router<Arc<Console>> {
     let routes = Router::new()
         .route("/sign-in", get(sign_in::show).post(sign_in::enter))

@@ -70,7 +70,7 @@ pub async fn show(Extension(context): WithContext) -> Page {
         .lead("The whole pipeline, as this server has seen it for up to an hour.")
 }
 
-/// For a newcomer, until a key has been used and there is a way to sign in again.
+/// Renders the getting-started steps, until a key has been used and there is a way to sign in again.
 async fn next_steps(context: &PageContext) -> Markup {
     let (apps, keys) = (context.read(ListApps {}).await.unwrap_or_default(), context.read(ListKeys::default()).await);
     let is_unused = keys.is_ok_and(|keys| keys.iter().all(|key| key.last_used.is_none()));

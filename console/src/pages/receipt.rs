@@ -15,7 +15,7 @@ use crate::view::parts::{Column, Tone, app_link, badge, card, channel_name, fact
 use crate::view::request;
 use crate::view::text::{Text, counted, sentence, timestamp};
 
-/// Of events, and of letters.
+/// The page size for both events and letters.
 const PAGE_ITEMS: usize = 100;
 
 pub fn tone_and_meaning(state: DeliveryState) -> (Tone, &'static str) {

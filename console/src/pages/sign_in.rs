@@ -1,4 +1,4 @@
-//! Trading a token, a one-time link or a provider's word for a session, and ending that.
+//! Signing in with a token, a one-time link or an OIDC provider, and signing out.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ fn params(RawQuery(query): RawQuery) -> Params {
     Params::parse(query.unwrap_or_default().as_bytes())
 }
 
-/// The answer to anyone who is not known. `target` is where they were going.
+/// Renders the sign-in page for an unauthenticated visitor. `target` is the page that they asked for.
 pub fn ask(console: &Console, target: &str, error: Option<Error>) -> Response {
     let (target, problem) = (own_path(target), error.map(Problem));
     let content = html! {

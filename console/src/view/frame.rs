@@ -11,7 +11,7 @@ use super::text::plain;
 
 use crate::page_context::PageContext;
 
-/// Each with its address, its name and the path of its icon.
+/// The navigation entries: section, URL, label and the SVG path of the icon.
 const NAVIGATION: [(Section, &str, &str, &str); 10] = [
     (Section::Overview, "/", "Overview", "M2 10h3l2.5-6 5 12 2.5-6h3"),
     (Section::Letters, "/groups", "Dead letters", "M3 5h14v10H3zM3 6l7 5 7-5"),

@@ -21,7 +21,7 @@ pub enum Section {
     Settings,
 }
 
-/// It becomes HTML in `around`, which knows the visitor.
+/// A page's content. `frame::around` renders it later, once the visitor is known.
 #[derive(Clone)]
 pub struct Page {
     pub(super) section: Section,

@@ -83,7 +83,7 @@ pub fn table<const N: usize>(columns: [Column; N], rows: impl IntoIterator<Item 
     }
 }
 
-/// Those with no value are left out.
+/// Renders a list of names and values, leaving out the names that have no value.
 pub fn facts<const N: usize>(facts: [(&str, Option<Markup>); N]) -> Markup {
     html! {
         dl.facts {
@@ -117,7 +117,7 @@ pub fn select(label: &str, name: &str, value: &str, none: Option<&str>, mut opti
     }
 }
 
-/// Each with its name, its address and whether it is this page.
+/// Renders tabs, each given as its name, its URL and whether it is the current page.
 pub fn tabs<'a>(label: &str, tabs: impl IntoIterator<Item = (&'a str, String, bool)>) -> Markup {
     html! {
         nav.tabs aria-label=(label) {
@@ -140,7 +140,7 @@ pub fn shown_once() -> Markup {
     notice(Tone::Warn, html! { strong { "Copy it now. " } "It is stored only as a hash, and cannot be shown again." })
 }
 
-/// By a name, which may be any text.
+/// Returns the URL of an app's page. The name goes in the query, since it may be any text.
 pub fn app_address(app: &str) -> String {
     crate::params::link("/app", [("app", app)])
 }

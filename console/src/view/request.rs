@@ -23,7 +23,7 @@ pub fn marked_body(request: &RawRequest, location: &Location) -> Markup {
     }
 }
 
-/// For a request that has no fault to mark.
+/// Renders the body and headers of a request that has no fault to mark.
 pub fn cards(request: &RawRequest, address: &str) -> Markup {
     html! {
         (card("Body", download_link(request, address), marked_body(request, &Location::default())))

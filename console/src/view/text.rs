@@ -5,7 +5,7 @@ use hookmill_clock::now;
 use hookmill_model::{EventTime, Millis};
 use maud::{Markup, Render, html};
 
-/// Someone else's text. Characters that would hide or reorder it are spelled out.
+/// Untrusted text. Characters that would hide or reorder it are rendered as escapes.
 pub struct Text<'a>(pub &'a str);
 
 fn is_hidden(c: char) -> bool {
@@ -14,7 +14,8 @@ fn is_hidden(c: char) -> bool {
         || matches!(c, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}')
 }
 
-/// Persian words and joined emoji need the two joiners. After ASCII, they only hide something.
+/// Finds the invisible characters. Zero-width joiners and non-joiners are allowed after non-ASCII text, since Persian
+/// words and emoji need them.
 fn hidden_in(text: &str) -> impl Iterator<Item = (usize, char)> {
     let joins = |at: usize, c| {
         matches!(c, '\u{200c}' | '\u{200d}')
@@ -35,7 +36,7 @@ impl Render for Text<'_> {
     }
 }
 
-/// For where markup cannot stand: an option, a title.
+/// Escapes invisible characters as plain text, for places that allow no markup, such as an option or a title.
 pub fn plain(text: &str) -> String {
     let mut plain = text.to_owned();
     for (at, hidden) in Vec::from_iter(hidden_in(text)).into_iter().rev() {
@@ -59,7 +60,8 @@ pub fn clipped(text: &str, max_bytes: usize) -> Markup {
     html! { bdi { (Text(&text[..end])) @if end < text.len() { "…" } } }
 }
 
-/// A message, with `names` as code. From the first quotation mark on it may be a sender's, and stays as it is.
+/// Renders a message, with backticked names as code. Text from the first `"` on may be a sender's, so it gets no
+/// formatting.
 pub fn sentence(message: &str) -> Markup {
     let (ours, rest) = message.split_at(message.find('"').unwrap_or(message.len()));
     if ours.matches('`').count() % 2 == 1 {
@@ -83,7 +85,7 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {}", number(count), hookmill_admin::noun_for(count, noun))
 }
 
-/// With tenths, if it is small.
+/// Formats a number, to one decimal place if it is below 10.
 pub fn amount(value: f64) -> String {
     if value < 10.0 { ((value * 10.0).round() / 10.0).to_string() } else { number(value.round() as u64) }
 }
@@ -97,7 +99,7 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
-/// As the command line and the forms read it.
+/// Formats a time in ISO 8601, which the command line and the forms accept.
 pub fn iso(time: Millis) -> String {
     EventTime::utc(time).to_string()
 }

@@ -143,7 +143,7 @@ pub struct SetApp {
     pub rate_limit: Option<Limit<NonZeroU32>>,
 }
 
-/// What to ask before an app gets that retention, if data would go.
+/// Returns the question to confirm before setting this retention, if it is shorter and so would delete data.
 pub(crate) fn retention_question(
     app: &App,
     retention: Option<Span>,

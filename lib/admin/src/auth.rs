@@ -18,10 +18,10 @@ use crate::{Admin, Caller, ErrorKind, Principal, Result, Role, Via};
 
 pub const SESSION_SECONDS: i64 = 12 * 3600;
 const LINK_MS: Millis = 3_600_000;
-/// While the catalog is away, the tokens known so far stay in use.
+/// The timeout for refreshing the catalog. After it, the tokens known so far stay in use.
 const CATALOG_PATIENCE: Duration = Duration::from_secs(1);
 const SESSION_PATIENCE: Duration = Duration::from_secs(3);
-/// In one minute, from one address and from all.
+/// The limits on guesses a minute: from one address, and from all addresses together.
 const MAX_GUESSES: (u32, u32) = (10, 1000);
 /// A token of this length cannot be guessed, so others' guesses need not lock its holder out.
 const UNGUESSABLE_BYTES: usize = 32;
@@ -29,9 +29,9 @@ const UNGUESSABLE_BYTES: usize = 32;
 #[derive(Default)]
 pub(crate) struct State {
     guesses: Mutex<Guesses>,
-    /// By hash: those opened while the catalog was away.
+    /// The sessions opened while the catalog was unavailable, keyed by the cookie's hash.
     local_sessions: Mutex<HashMap<String, Arc<Session>>>,
-    /// The hash of the code in the link that signs in, and its end.
+    /// The hash of the sign-in link's code, and its expiry time.
     link: Mutex<Option<(String, Millis)>>,
 }
 
@@ -101,7 +101,7 @@ impl Admin {
         }
     }
 
-    /// None if the cookie names no session, or that has ended.
+    /// Returns the principal of the cookie's session, or None if the session is unknown or has ended.
     pub async fn session(&self, cookie: &str) -> Option<Principal> {
         let (hash, snapshot) = (hash_credential(cookie), self.latest_catalog().await);
         let session =
@@ -110,7 +110,8 @@ impl Admin {
         (has_its_token && now() < session.expires_at).then(|| session.principal.clone())
     }
 
-    /// Returns the cookie's value. The session ends with `token`, if that is how the principal was known.
+    /// Opens a session and returns the cookie's value. If the principal signed in with `token`, the session ends when
+    /// that token does.
     pub async fn open_session(self: &Arc<Self>, principal: Principal, token: Option<&str>) -> String {
         let cookie = random_credential("");
         let caller = Caller::new(self, principal.clone(), Via::Console);
@@ -125,7 +126,7 @@ impl Admin {
             edit.open_session(&session);
             Ok(((), Action::new("sign in", "")))
         });
-        // An incident must not lock out those who come to mend it.
+        // If the catalog is unavailable, the session is kept locally, so that operators can sign in during an outage.
         if !matches!(timeout(SESSION_PATIENCE, stored).await, Ok(Ok(()))) {
             tracing::warn!(
                 actor = session.principal.name,
@@ -138,7 +139,8 @@ impl Admin {
         cookie
     }
 
-    /// The code of a link that signs in an admin on this server, once and within an hour. None if there is another way in.
+    /// The code of a link that signs in an admin on this server, once and within an hour. None if there is another way
+    /// in.
     pub fn new_link_code(&self) -> Option<String> {
         let has_admin = self
             .ops

@@ -1,4 +1,4 @@
-//! Someone who is known, making one request.
+//! An authenticated principal making one request.
 
 use std::sync::Arc;
 
@@ -20,13 +20,13 @@ pub enum Via {
 #[derive(Clone)]
 pub struct Caller {
     pub(crate) admin: Arc<Admin>,
-    /// It knows only of the principal's app, if there is one.
+    /// This is restricted to the principal's app, if the principal is bound to one.
     pub(crate) ops: Ops,
     pub principal: Principal,
     via: Via,
-    /// Yes to whatever a use case would ask.
+    /// Whether the caller has already confirmed any question that the use case would ask.
     pub is_confirmed: bool,
-    /// Set where the request may be sent twice, and must act once.
+    /// The idempotency id of a request that may be sent twice but must act only once.
     pub request_id: Option<u64>,
     freshness: Arc<OnceCell<Freshness>>,
 }
@@ -82,7 +82,8 @@ impl Caller {
         self.check(&Request::ROUTE).is_ok()
     }
 
-    /// Takes a client's own name for its request. Two principals' names do not meet.
+    /// Sets `request_id` from the client's idempotency key. The principal's name is hashed in, so that different
+    /// principals' keys do not collide.
     pub fn identify_request(&mut self, key: &[u8]) {
         let hash = blake3::Hasher::new().update(self.principal.name.as_bytes()).update(&[0]).update(key).finalize();
         self.request_id = hash.as_bytes().first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
@@ -93,7 +94,7 @@ impl Caller {
         self.freshness.get() == Some(&Freshness::Stale)
     }
 
-    /// Reads then take the store as it is.
+    /// Makes this request's reads use the store as it is, without waiting for the pipeline.
     pub fn skip_waiting(&self) {
         let _already_waited = self.freshness.set(Freshness::Fresh);
     }
@@ -149,7 +150,7 @@ impl Caller {
         }
     }
 
-    /// To be called first, so that nothing is done or shown that the history lacks.
+    /// Adds the action to the history. Call it before acting, so that nothing is done or shown unrecorded.
     pub(crate) async fn record(&self, action: Action) -> Result<()> {
         Ok(self.ops.store().add_history(&[self.entry(action)]).await?)
     }

@@ -31,7 +31,7 @@ fn owner(caller: &Caller, app: Option<&str>) -> Result<Option<Arc<App>>> {
     caller.app_or_own(app)
 }
 
-/// Of the filter that an app gets if it has none of its own.
+/// Returns the version of the shared filter, which `app` uses if it has none of its own.
 fn shared_version(snapshot: &Snapshot, name: &str, app: Option<AppId>) -> Option<u32> {
     app.and(snapshot.filter(name, None)?.in_use())
 }
@@ -104,7 +104,8 @@ impl UseCase for ListConnectors {
 
     async fn run(self, caller: &Caller) -> Result<Vec<ConnectorInfo>> {
         let snapshot = caller.snapshot();
-        // The names of other filters could tell of other apps.
+        // A caller bound to an app sees only the shared filters that its keys use, since the other names could reveal
+        // other apps.
         let has_key = |name: &str| {
             snapshot
                 .keys()

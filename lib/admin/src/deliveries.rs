@@ -65,7 +65,7 @@ pub struct Deliveries {
     pub archive_since: Option<Time>,
 }
 
-/// The start of the archive, if the selection reaches past it.
+/// Returns the time at which the archive starts, if the selection reaches further back than that.
 async fn passed_archive(caller: &Caller, selection: &DeliverySelection) -> Result<Option<Time>> {
     let start = hookmill_ops::Selection::from(&selection.common).times().start;
     Ok(caller.ops.archive_since().await?.filter(|since| start < *since).map(Time))
@@ -150,7 +150,7 @@ pub struct ShownDelivery {
     pub request: Option<RawRequest>,
 }
 
-/// Its filter's version, its record if that may be seen, and what is to be said of that.
+/// Returns a delivery's filter version, its record if that can be shown, and a remark about the body.
 async fn view(
     caller: &Caller,
     action: &'static str,
@@ -241,7 +241,7 @@ impl UseCase for PreviewDeliveries {
             caller.skip_waiting();
         }
         let app = self.selection.common.check_and_wait(caller).await?;
-        // A filter can copy a whole body into its diffs.
+        // A preview goes into the history, because a filter can copy a whole body into the diffs.
         caller.record(Action::new("deliveries preview", Described(&self.selection)).of(app.as_deref())).await?;
         let (selection, most) = ((&self.selection).into(), self.limit.unwrap_or(u64::MAX));
         Ok(caller

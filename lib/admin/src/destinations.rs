@@ -111,7 +111,7 @@ pub struct Choices {
 }
 
 impl Choices {
-    /// All but `from`.
+    /// Applies every given choice to the destination, except `from`.
     pub(crate) fn apply_settings(self, is_public_only: bool, destination: &mut Destination) -> Result<()> {
         if let Some(url) = self.url {
             destination.is_public_only = is_public_only;
@@ -171,7 +171,7 @@ impl Choices {
     }
 }
 
-/// It lacks only its id and its URL.
+/// Builds a destination with the default settings. The caller must still set its id and URL.
 pub(crate) fn with_defaults(scope: Scope, name: &str, secret: &str) -> Destination {
     let empty = || Secret::new(String::new());
     Destination {
@@ -225,7 +225,7 @@ async fn change(
     DestinationInfo::of(caller, &changed).await
 }
 
-/// Removes what the store has under an id that no destination has any more.
+/// Removes the stored retries and progress of a destination id that is no longer in use.
 pub(crate) async fn forget(caller: &Caller, app: &App, old: &Destination) -> Result<()> {
     if let Some(scope) = app.scope(&old.channel) {
         caller.ops.store().remove_retries(scope, old.id).await?;

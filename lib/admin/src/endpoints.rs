@@ -15,7 +15,7 @@ use crate::{
 type Call = for<'a> fn(&'a Caller, &Form, Map<String, Value>, InputFiles) -> BoxFuture<'a, Result<Reply>>;
 
 pub struct Endpoint {
-    /// That of the request's type.
+    /// The name of the request's type.
     pub name: String,
     pub route: Route,
     pub form: Form,

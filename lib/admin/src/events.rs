@@ -19,7 +19,7 @@ use crate::{Caller, Download, ErrorKind, InputFiles, Result, Role, Route, Time, 
 const MAX_PAGE: usize = 1000;
 const MAX_PAGE_BYTES: usize = 4 << 20;
 const SEARCH_TIME: Duration = Duration::from_millis(1500);
-/// No delivery waits for its outcome while the pipeline is up to date, but clocks differ.
+/// The allowance for clock skew between servers, when a time of receipt is compared with the local clock.
 pub(crate) const CLOCK_SKEW_MS: i64 = 5000;
 
 #[derive(Debug, Args, Clone, Default, Serialize, Deserialize, JsonSchema)]

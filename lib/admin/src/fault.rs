@@ -21,7 +21,7 @@ pub struct Location {
 }
 
 impl Location {
-    /// For a built-in connector, whose errors name the body's own fields.
+    /// Locates an error of a built-in connector, whose errors name the body's own fields.
     pub fn of(error: &ConnectorError) -> Self {
         let header = error.is_in_header.then(|| error.field.clone());
         let path = if error.is_in_header { String::new() } else { error.field.clone() };
@@ -35,8 +35,8 @@ impl Location {
         }
     }
 
-    /// For a connector made of a filter, whose errors name fields of its output. Where the filter plainly copies that
-    /// field from the body, as in `entityId: .user.id`, the path is that of the field that it copies.
+    /// Locates an error of a filter, whose errors name fields of its output. If the filter simply copies that field
+    /// from the body, as in `entityId: .user.id`, the path is that of the copied field.
     pub fn through_filter(error: &ConnectorError, source: &str) -> Self {
         let is_in_output = !error.field.is_empty() && error.reason() != Reason::FilterError;
         Self {

@@ -26,7 +26,7 @@ pub struct Field {
     pub schema: Value,
 }
 
-/// What a request's type says of itself.
+/// The description and fields of a request, taken from its type's schema.
 #[derive(Clone, Debug)]
 pub struct Form {
     pub summary: String,
@@ -38,7 +38,7 @@ impl Field {
         self.schema["description"].as_str().unwrap_or_default()
     }
 
-    /// Empty unless only some values will do.
+    /// Returns the allowed values if the field is an enum, and otherwise nothing.
     pub fn choices(&self) -> Vec<&str> {
         self.schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
     }
@@ -109,7 +109,8 @@ impl Form {
         }
         let request = Value::Object(request);
         serde_path_to_error::deserialize(&request).map_err(|error| {
-            // Serde has no path into a flattened part, whose fields are all optional.
+            // Serde reports no path inside a flattened struct. Its fields are all optional, so the faulty one is found
+            // by removing each in turn.
             let is_at_fault = |field: &&Field| {
                 let mut rest = request.clone();
                 rest.as_object_mut().and_then(|fields| fields.remove(&field.name));

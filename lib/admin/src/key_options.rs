@@ -25,7 +25,8 @@ pub struct ProviderExtras {
 }
 
 impl ProviderExtras {
-    /// Where the options are all that a provider's signature needs, `rights` come to demand that signature.
+    /// Validates the options and the verify token. If the options are all that the provider's signature needs, it also
+    /// changes `rights` to require that signature.
     pub(crate) fn checked(
         &self,
         snapshot: &Snapshot,

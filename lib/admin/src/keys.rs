@@ -20,7 +20,7 @@ use crate::key_options::ProviderExtras;
 use crate::{Caller, Error, Result, Role, Route, Span, Time, UseCase};
 
 const ESCAPED_IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-/// Keys are listed without their last use while the store is away.
+/// The timeout for reading when keys were last used. After it, they are listed without that time.
 const STORE_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -135,7 +135,7 @@ pub(crate) fn event_api_url(caller: &Caller, key: &AccessKey) -> String {
     url_with_key(caller, "/events.json", key)
 }
 
-/// The one that is brought over, or else a random one.
+/// Parses the access key that was given, or else generates a random one.
 pub(crate) fn access_key(given: Option<&str>) -> Result<AccessKey> {
     given.map_or(Ok(AccessKey::random()), str::parse).map_err(|problem| Error::in_field("accessKey", problem))
 }

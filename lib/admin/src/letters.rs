@@ -266,7 +266,7 @@ impl RawRequest {
         }
     }
 
-    /// Such as `PUT ?a=b`. None for a POST without a query.
+    /// Formats the method and query, as in `PUT ?a=b`. Returns None for a POST without a query.
     pub fn method_and_query(&self) -> Option<String> {
         let method = self.method.as_deref().unwrap_or("POST");
         self.query.as_ref().map(|query| format!("{method} ?{query}")).or(self.method.clone())
@@ -411,7 +411,7 @@ impl UseCase for PreviewLetters {
             caller.skip_waiting();
         }
         let app = self.selection.common.check_and_wait(caller).await?;
-        // A filter can copy a whole body into its samples.
+        // A preview goes into the history, because a filter can copy a whole body into the samples.
         caller.record(Action::new("dead-letters preview", Described(&self.selection)).of(app.as_deref())).await?;
         let selection = hookmill_ops::Selection { before: self.before, ..(&self.selection).into() };
         Ok(caller

@@ -1,7 +1,8 @@
 //! What operators can do. Each use case is one type: its fields are the request, and it names its response, its route
 //! and the role that it needs.
 //!
-//! The command line, `/api/v1` and the console all go through [`Caller::call`], so none of them decides who may do what.
+//! The command line, `/api/v1` and the console all go through [`Caller::call`], so none of them decides who may do
+//! what.
 
 pub mod apps;
 mod auth;
@@ -48,11 +49,11 @@ pub use crate::use_case::{Download, Reply, Response, Route, UseCase};
 pub use crate::values::{Limit, Span, Time};
 
 pub struct Settings {
-    /// What senders put before a path, without a final slash.
+    /// The base URL that senders call, without a trailing slash.
     pub public_url: String,
     /// Has the limit on a body's size.
     pub budget: Arc<Budget>,
-    /// That of `--admin-token-file`.
+    /// The token from `--admin-token-file`.
     pub admin_token: Option<String>,
     /// The text of the embedded back end's own `secrets.key`, if it has one. A backup takes it along.
     pub own_secrets_keys: String,

@@ -27,7 +27,7 @@ struct Kept {
     refused: Refused,
 }
 
-/// The selected ones of one channel, newest first.
+/// Reads the selected refused requests of one channel, newest first.
 struct Reader<'a> {
     ops: &'a Ops,
     budget: &'a Budget,
@@ -67,14 +67,14 @@ impl<'a> Reader<'a> {
         opened.map_err(|problem| ErrorKind::Unavailable.because(problem))
     }
 
-    /// As a gateway would keep it if it asked for no signature, and so without credentials.
+    /// Builds the delivery that a gateway would have kept without checking the signature, with credentials removed.
     async fn unchecked(&self, kept: &Kept, keeps_handshakes: bool) -> Result<Delivery> {
         let (request, snapshot) = (self.open(kept).await?, self.ops.snapshot());
         let provider = snapshot.provider(&kept.refused.connector, Some(kept.receipt.app()));
         Ok(request.sent().unchecked(provider, keeps_handshakes).unwrap_or_default())
     }
 
-    /// None if its key is gone and has no successor.
+    /// Checks the request again with its key and that key's successor. Returns None if neither exists.
     async fn checked(&self, kept: &Kept) -> Result<Option<std::result::Result<Content, Cause>>> {
         let (snapshot, Refused { key_id, sender, connector, .. }) = (self.ops.snapshot(), &kept.refused);
         let keys = snapshot.keys();
@@ -99,7 +99,8 @@ pub struct Admitted {
     pub still_refused: u64,
 }
 
-/// One that is published twice has one receipt, and so counts once.
+/// Publishes the selected requests that now pass their check. A request published twice keeps its receipt, and so
+/// counts once.
 pub(crate) async fn admit(
     ops: &Ops,
     budget: &Budget,
@@ -157,7 +158,8 @@ pub(crate) async fn admit(
     Ok(counts)
 }
 
-/// A request with a part taken out could never pass its signature, so it goes whole. Returns how many hold an id.
+/// Erases the refused requests that contain an erased id, and returns their number. They are removed whole, since a
+/// redacted request could never pass its signature check.
 pub(crate) async fn erase(ops: &Ops, budget: &Budget, erasure: &Erasure, writes: bool) -> Result<u64> {
     let (all, mut rows) = (hookmill_ops::Selection::default(), Vec::new());
     for scope in Vec::from_iter(ops.snapshot().app_by_id(erasure.app)?.scopes()) {

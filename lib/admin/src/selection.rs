@@ -68,7 +68,7 @@ pub struct DeliverySelection {
 }
 
 impl Selection {
-    /// The one app that all of it belongs to, if that can be told.
+    /// Returns the one app that the whole selection belongs to, if that can be determined.
     pub(crate) fn app(&self, caller: &Caller) -> Result<Option<Arc<App>>> {
         let of_ids = self
             .ids
@@ -149,7 +149,7 @@ pub(crate) fn recorded_conditions(selection: &impl Serialize) -> Vec<(String, St
     shown.map(|(name, value)| if is_personal(&name) { (name, "…".into()) } else { (name, value) }).collect()
 }
 
-/// For the history.
+/// Formats a selection for the history.
 pub(crate) struct Described<'a, T>(pub &'a T);
 
 impl<T: Serialize> fmt::Display for Described<'_, T> {

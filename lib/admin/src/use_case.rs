@@ -1,4 +1,4 @@
-//! What a use case is.
+//! The trait for use cases. A use case is one operation for operators, defined by the type of its request.
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -18,7 +18,7 @@ pub trait UseCase: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     /// Only `Caller::call` calls this, once it has checked the route's demands.
     fn run(self, caller: &Caller) -> impl Future<Output = Result<Self::Response>> + Send;
 
-    /// For a route that `takes_files`.
+    /// Returns the request's files, if its route `takes_files`.
     fn files(&mut self) -> Option<&mut InputFiles> {
         None
     }
@@ -27,7 +27,7 @@ pub trait UseCase: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
 #[derive(Clone, Debug)]
 pub struct Route {
     pub method: Method,
-    /// After `/api/v1`. `{name}` stands for the request's field of that name.
+    /// The path under `/api/v1`. `{name}` stands for the request's field of that name.
     pub path: &'static str,
     pub role: Role,
     pub status: StatusCode,
@@ -71,7 +71,7 @@ impl Route {
     }
 }
 
-/// Bytes that may be too many to hold.
+/// A response that is streamed, because it may be too large to hold in memory.
 pub struct Download {
     pub file_name: String,
     pub chunks: BoxStream<'static, Result<Bytes>>,
@@ -105,19 +105,19 @@ impl Download {
     }
 }
 
-/// A response whose type is not known.
+/// A use case's response with its type erased.
 pub enum Reply {
     Json(Vec<u8>),
     Download(Download),
 }
 
 pub trait Response: Sized + Send {
-    /// None for a download.
+    /// Returns the response's JSON schema, or None for a download.
     fn schema(generator: &mut SchemaGenerator) -> Option<Schema>;
 
     fn into_reply(self) -> Reply;
 
-    /// From the body of an answer of `/api/v1`.
+    /// Decodes the body of a response from `/api/v1`.
     fn read(body: Download) -> impl Future<Output = Result<Self>> + Send;
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use hookmill_model::{EventTime, Millis, text_form};
 use hookmill_ops::{millis, moment};
 
-/// It is written in UTC. It may also be read from a date, or from how long ago it was.
+/// A time that is displayed in UTC. It can also be parsed from a date, or from a duration meaning that long ago.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub Millis);
 

@@ -24,14 +24,14 @@ use crate::signature::verifier::Verifier;
 pub enum Admission {
     /// A handshake or a probe: nothing is stored.
     Answer(Reply),
-    /// A handshake whose body an admin has to see.
+    /// A handshake whose body is kept for an admin to read.
     Hold(Reply),
     /// A handshake that is completed by a GET of this URL.
     Confirm(String),
     Deliver {
         /// What to publish, which holds no credential.
         body: Bytes,
-        /// Replaces the request's own.
+        /// If set, this replaces the request's content type.
         content_type: Option<&'static str>,
         /// What to answer once the delivery is durable, in place of the usual 201.
         reply: Option<Reply>,
@@ -41,12 +41,12 @@ pub enum Admission {
 /// What a key demands of its requests.
 #[derive(Clone, Copy, Default)]
 pub struct Demands<'a> {
-    /// None if they need no signature.
+    /// The signature scheme, or None if requests need no signature.
     pub scheme: Option<&'a Scheme>,
-    /// The newest comes first.
+    /// The signing secrets, newest first.
     pub secrets: &'a [&'a str],
     pub verify_token: Option<&'a str>,
-    /// Those that `keys_to_fetch` asked for.
+    /// The public keys that `keys_to_fetch` asked for.
     pub fetched_keys: &'a [RsaKey],
 }
 
@@ -70,7 +70,7 @@ pub fn check_secret(
     verifier(scheme, provider).check_secret(secret, options)
 }
 
-/// The request's signature, if checking it takes the provider's public keys.
+/// Returns the request's signature if checking it needs the provider's public keys. It says where to fetch them.
 pub fn keys_to_fetch(
     provider: Option<&Provider>,
     inbound: &Inbound<'_>,
@@ -80,7 +80,7 @@ pub fn keys_to_fetch(
     RsaSignature::of(algorithm, inbound)?.ok()
 }
 
-/// `provider` is None for a connector that is only a filter.
+/// Classifies a request and verifies its signature. `provider` is None for a connector that is only a filter.
 pub fn admit(
     provider: Option<&Provider>,
     inbound: &Inbound<'_>,
@@ -137,7 +137,7 @@ fn shake_hands(
     handshake.answer(inbound, key.as_deref()).map(if handshake.hold { Admission::Hold } else { Admission::Answer })
 }
 
-/// The answer to a request that is no delivery.
+/// Returns the reply to a probe or an unsupported method, or None if the request is a delivery.
 fn probe(get: Get, inbound: &Inbound<'_>) -> Option<Reply> {
     let has_data = !inbound.senders_query.is_empty() || !inbound.body.is_empty();
     let refusal = match (inbound.method, get) {
@@ -155,7 +155,8 @@ fn probe(get: Get, inbound: &Inbound<'_>) -> Option<Reply> {
     )
 }
 
-/// What is kept of a request that has passed, or that is only being shown.
+/// Builds the `Deliver` result, with the body's credentials blanked. It checks no signature, so it also serves to
+/// display a refused request.
 pub fn delivery(provider: Option<&Provider>, inbound: &Inbound<'_>) -> Admission {
     let is_get = inbound.method == Method::GET;
     let (body, content_type) = match is_get {

@@ -13,10 +13,11 @@ use crate::items::Items;
 
 /// Turns a delivery into any number of items.
 pub trait Connector: Sync {
-    /// Adding no item means that the delivery was understood and has nothing to store. An error kills all of it.
+    /// Adding no item means that the delivery was understood and has nothing to store. An error fails the whole input.
     fn convert(&self, input: &Input<'_>, items: &mut Items<'_>) -> Result<(), ConnectorError>;
 
-    /// Whether each line of JSON Lines can be read as a body. Not if the id is in a header, which all lines would share.
+    /// Whether each line of a JSON Lines body can be converted on its own. It must be false if the id comes from a
+    /// header, which all lines would share.
     fn takes_lines(&self) -> bool {
         false
     }
@@ -70,7 +71,7 @@ pub fn find_object<'a>(object: &Object<'a>, name: &str) -> Option<Object<'a>> {
     object.get(name).filter(|value| value.kind() == Kind::Object)?.object(name).ok()
 }
 
-/// A member that is an id, or an object with an `id`.
+/// Returns the id in a member that is either the id itself or an object with an `id`.
 pub fn find_id<'a>(object: &Object<'a>, name: &str) -> Option<Cow<'a, str>> {
     find_text(object, name).or_else(|| plain_text(&object.get(name)?.member("id")?))
 }

@@ -36,12 +36,13 @@ impl Converter {
         Ok(self.convert(&[(delivery, filter)])?.remove(0))
     }
 
-    /// Like `convert_one`, for as many of the first jobs as fit in a bounded memory, and at least one.
+    /// Like `convert_one`, but converts as many jobs from the front as fit in bounded memory, and at least one.
     pub fn convert(&mut self, jobs: &[DeliveryAndFilter<'_>]) -> io::Result<Vec<Conversion>> {
         Ok(self.convert_within(jobs, None)?.into_iter().flatten().collect())
     }
 
-    /// Runs a filter on JSON texts, and gives for each its outputs, one a line. It blocks and fails as `convert_one` does.
+    /// Runs a filter on JSON texts, and gives for each its outputs, one a line. It blocks and fails as `convert_one`
+    /// does.
     pub fn reshape(
         &mut self,
         source: &str,
@@ -63,7 +64,7 @@ impl Converter {
         Ok(results)
     }
 
-    /// Like `convert`. With a `budget`, a delivery whose filter is past it gets None.
+    /// Like `convert`, but the result is None for a delivery whose filter has exceeded `budget`.
     pub fn convert_within(
         &mut self,
         jobs: &[DeliveryAndFilter<'_>],
@@ -95,7 +96,7 @@ impl Converter {
                 let (steps, body) = (steps_at(position)?, Input::of(delivery)?);
                 let Some(source) = &steps.filter else { return convert_unfiltered(steps, delivery, &body, ids) };
                 let (input, has_lines) = match body.lines() {
-                    // One line more than may be items is enough for the delivery to be refused.
+                    // Reading one line past the item limit is enough to have the delivery refused.
                     Some(each) => {
                         (lines::join(each.take(MAX_ITEMS as usize + 1).map(|line| line.checked_json())).into(), true)
                     }
@@ -123,7 +124,8 @@ impl Converter {
     }
 }
 
-/// Under a built-in connector's name, nothing else would tell that a filter took part.
+/// Adds the filter's version to each error. For a built-in connector the message names the filter too, since nothing
+/// else would show that one ran.
 fn naming_the_filter(delivery: &Delivery, mut conversion: Conversion) -> Conversion {
     let Delivery { connector, filter_version, .. } = delivery;
     for error in &mut conversion.errors {
@@ -140,7 +142,7 @@ pub fn readable_body(delivery: &Delivery) -> Option<String> {
     Some(Input::of(&inflated(delivery)).ok()?.as_json().ok()?.into_owned())
 }
 
-/// Whatever goes wrong in `convert`, a panic included, costs this delivery alone.
+/// Turns any error or panic in `convert` into a failure of this delivery alone.
 fn contained(delivery: &Delivery, convert: impl FnOnce() -> Result<Conversion, ConnectorError>) -> Conversion {
     catch_unwind(AssertUnwindSafe(convert))
         .unwrap_or_else(|_| Err(ConnectorError::new(Reason::Internal, "", "the connector panicked, which is a bug")))

@@ -13,9 +13,9 @@ const MAX_POSTDATING_MS: Millis = 30 * 24 * 3_600_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum IdFormat {
-    /// During an upgrade, so that old and new converters give a retry the same id.
+    /// Gives format 1's ids during an upgrade, so that old and new converters give a retry the same id.
     Format1,
-    /// With the ids under which format 1, which ended at that time, may have stored a copy.
+    /// Gives format 2's ids, plus those under which format 1 may have stored a copy before the upgrade at this time.
     UpgradedAt(Millis),
     #[default]
     Format2,
@@ -25,7 +25,7 @@ pub enum IdFormat {
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct IdRules {
-    /// No two of the provider's accounts share one.
+    /// Whether the id is unique across all of the provider's accounts.
     pub unique: bool,
     /// A retry has the same time and entity.
     pub constant: bool,
@@ -78,7 +78,8 @@ impl IdFormat {
             SenderId::Unstable { .. } => EventId::opaque(identity).into(),
             SenderId::Timed(_, original) => {
                 let home = home_at(original.millis());
-                // The first copy may have had this one's time, or a time that was not corrected.
+                // Format 1 may have stored the first copy under this copy's event time, or under the uncorrected
+                // original time.
                 self.changed_to(EventId::timed(home), original.millis().min(time), || {
                     vec![stable(), FormerId::Located(home)]
                 })
@@ -103,7 +104,8 @@ impl IdFormat {
         })
     }
 
-    /// For an event of that time, to which format 1 gave the first of `former_ids` in place of `id`.
+    /// Chooses the id of an event at `time` whose id differs between formats: `id` in format 2, and the first of
+    /// `former_ids` in format 1.
     fn changed_to(self, id: EventId, time: Millis, former_ids: impl FnOnce() -> Vec<FormerId>) -> Identified {
         match self {
             Self::Format1 => EventId::from(former_ids()[0]).into(),

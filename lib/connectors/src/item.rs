@@ -12,17 +12,18 @@ pub struct Item<'a> {
     pub id: SenderId<'a>,
     pub sources: Sources,
     pub reserved_names: ReservedNames,
-    /// Set where format 1 mapped the item otherwise, so that a retry from then is still recognised.
+    /// Set if format 1 mapped the item differently, so that a retry of an event stored before the upgrade is
+    /// recognised.
     pub former: Option<FormerMapping<'a>>,
 }
 
 /// What becomes of a name that starts with `$` or `pio_`.
 #[derive(Clone, Copy, Default)]
 pub enum ReservedNames {
-    /// A provider does not know of the rule, and its event must not die of it.
+    /// Escapes all such names. A provider does not know the rule, so its events must not fail because of it.
     #[default]
     Escape,
-    /// A filter's author chose the other names, and is told.
+    /// Escapes only property names. The filter's author chose the other names, and gets an error for them.
     EscapeInProperties,
     Refuse,
 }
@@ -54,7 +55,7 @@ pub enum SenderId<'a> {
     /// A retry has this id, and its time or entity may differ. It costs the sink a read of its own.
     Unstable {
         id: Cow<'a, str>,
-        /// Each sender counts for itself, so equal ids from two senders are two events.
+        /// Whether each sender chooses its own ids, so that equal ids from two senders are two events.
         is_senders_choice: bool,
         /// Format 1 took it to be `Stable`.
         was_stable: bool,
@@ -68,7 +69,7 @@ impl<'a> SenderId<'a> {
         id.map_or(Self::None, |id| Self::Stable(id.into()))
     }
 
-    /// For an id that its provider keeps unique.
+    /// Builds an `Unstable` id that the provider keeps unique across all senders.
     pub fn unstable(id: Option<impl Into<Cow<'a, str>>>) -> Self {
         id.map_or(Self::None, |id| Self::Unstable { id: id.into(), is_senders_choice: false, was_stable: false })
     }
@@ -90,7 +91,7 @@ impl Default for Sources {
 }
 
 impl Sources {
-    /// The Event's own names, for the fields that no one field of the sender's gives.
+    /// The Event's own field names, used where no single field of the sender's is the source.
     pub const EVENT: Self =
         Self { event: "event", entity_type: "entityType", entity_id: "entityId", target_id: "targetEntityId" };
 

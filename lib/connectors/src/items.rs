@@ -12,7 +12,7 @@ pub const MAX_ITEMS: u32 = 100_000;
 
 /// The most that a delivery's events and errors may take together.
 pub fn max_total_bytes(delivery: &Delivery) -> usize {
-    /// A small body may fan out, but none so far that it takes a worker's memory.
+    /// A small body may expand into many events, but not enough to exhaust a worker's memory.
     const MAX_FAN_OUT_BYTES: usize = 64 << 20;
     let derived = max_derived_bytes(delivery.body.len());
     (8 * derived).min(MAX_FAN_OUT_BYTES).max(derived)
@@ -44,14 +44,14 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    /// About what it takes in memory.
+    /// Estimates its size in memory.
     pub fn bytes(&self) -> usize {
         let events =
             self.events.iter().map(|it| size_of_val(it) + it.event.properties.len() + it.event.entity_id.len());
         events.chain(self.errors.iter().map(|error| size_of_val(error) + error.message.len())).sum()
     }
 
-    /// The whole body failed. In a replay of some items, that is the fate of each of those, and of no other.
+    /// Builds the result for a body that failed as a whole. In a replay of some items, only those items get the error.
     pub(crate) fn failed(delivery: &Delivery, error: ConnectorError) -> Self {
         if delivery.items.is_empty() {
             return Self { errors: vec![error], ..Self::default() };
@@ -64,7 +64,7 @@ impl Conversion {
 /// Where a connector puts its items. An error from any method must end the conversion.
 pub struct Items<'d> {
     delivery: &'d Delivery,
-    /// The items that a replay means, in order; empty for all.
+    /// The sorted positions of the items being replayed. Empty means all items.
     selected: Vec<u32>,
     /// Whether a filter wrote the body, so that `null` stands for an item to skip.
     filtered: bool,
@@ -89,7 +89,7 @@ impl<'d> Items<'d> {
         self.advance()
     }
 
-    /// Adds each element of the JSON array in `text` as an item that lives or dies by itself.
+    /// Adds each element of the JSON array in `text` as an item that succeeds or fails independently.
     pub fn many<'a>(
         &mut self,
         text: &'a str,
@@ -118,13 +118,14 @@ impl<'d> Items<'d> {
         if is_array(text) { self.many(text, convert) } else { self.only(convert(Object::parse(text)?)?) }
     }
 
-    /// Refuses ahead of time a body that is bound to give more than `bytes`, if that is too many.
+    /// Fails if `bytes` more output would exceed the delivery's limit, so that a connector can stop early.
     pub fn check_room(&self, bytes: usize) -> Result<(), ConnectorError> {
         let max_bytes = max_total_bytes(self.delivery);
         if self.spent_bytes.saturating_add(bytes) > max_bytes { Err(too_many_bytes(max_bytes)) } else { Ok(()) }
     }
 
-    /// Lets the next item die alone. Past a cap, this fails as the call before it did.
+    /// Records an error for the next item only. If the delivery is over a limit, this returns an error too, so that the
+    /// whole conversion ends.
     pub(crate) fn fail_next(&mut self, error: ConnectorError) -> Result<(), ConnectorError> {
         if self.is_next_selected() {
             self.spent_bytes += error.encoded_len();

@@ -1,4 +1,5 @@
-//! Which filter and which conversion a delivery goes through, given its connector's name and what is installed under it.
+//! Which filter and which conversion a delivery goes through, given its connector's name and what is installed under
+//! it.
 
 use std::borrow::Cow;
 
@@ -21,10 +22,10 @@ pub fn check_connector(source: &str) -> Result<(), String> {
     if is_provider_file(source) { check_provider_file(source) } else { check_filter(source) }
 }
 
-/// What a delivery passes on its way to events.
+/// The steps that turn a delivery into events: an optional jq filter, and then a connector.
 pub struct Steps<'a> {
     pub filter: Option<Cow<'a, str>>,
-    /// It reads the filter's outputs, or else the body. None where those are events already.
+    /// Converts the filter's outputs, or the body if there is no filter. None if the outputs are already events.
     converter: Option<&'static dyn Connector>,
     events: Events,
 }
@@ -65,7 +66,7 @@ impl<'a> Steps<'a> {
             }
             Mapping::Filter(filter, ids) => (filter, *ids),
         };
-        // The line breaks end any last comment.
+        // The line breaks keep a trailing jq comment from swallowing the closing parenthesis.
         let filter = repair.map_or_else(
             || filter.clone(),
             |repair| {
@@ -101,7 +102,7 @@ impl Connector for Events {
             output.retain(|name| name != "eventId");
         }
         let Submission { draft, id } = Submission::read(&output).map_err(|mut error| {
-            // Whoever reads this did not write the filter.
+            // The filter is part of a provider's file, so the reader of this error probably did not write it.
             if matches!(self.reserved_names, ReservedNames::Escape) {
                 error.message +=
                     " (`hookmill connector show` says where in the body the provider's filter looks for it)";

@@ -15,7 +15,7 @@ use crate::request::Inbound;
 #[serde(try_from = "String")]
 pub enum Place {
     Header(HeaderName),
-    /// The headers whose names are this and then a number.
+    /// The headers whose names are this prefix followed by a number.
     NumberedHeaders(String),
     HeaderPart(HeaderName, String),
     Query(String),
@@ -29,7 +29,7 @@ pub enum Place {
 }
 
 impl Place {
-    /// `element` is what `json:` places are within, in place of the body.
+    /// Returns the value at this place. If `element` is given, `json:` paths start from it instead of the body.
     pub fn value<'a>(&self, inbound: &Inbound<'a>, element: Option<&Json<'a>>) -> Option<Cow<'a, [u8]>> {
         match self {
             Self::Header(name) => inbound.headers.get(name).map(|value| value.as_bytes().trim_ascii().into()),
@@ -75,7 +75,7 @@ impl Place {
     }
 }
 
-/// A number in the path is a position in an array. `null` counts as missing.
+/// Returns the value at a dotted path, in which a number is an array index. `null` counts as missing.
 pub fn json_at<'a>(json: &Json<'a>, path: &str) -> Option<Json<'a>> {
     let step = |json: &Json<'a>, name: &str| match name.parse::<usize>() {
         Ok(position) => json.element(position),
@@ -113,7 +113,7 @@ impl TryFrom<String> for Place {
     }
 }
 
-/// As it reads in a sentence, after "the" or "no".
+/// Formats the place for an error message, to follow "the" or "no".
 impl fmt::Display for Place {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -10,16 +10,18 @@ use crate::search::decoded;
 #[derive(Debug)]
 pub enum Redacted {
     Nothing,
-    /// The delivery with `{}` in place of these elements of its batch. A filter would fail on more with `null`.
+    /// The delivery with the listed elements of its batch replaced by `{}`, which breaks fewer filters than `null`
+    /// would.
     Items(Box<Delivery>, Vec<u32>),
-    /// What has to go cannot be told from the rest.
+    /// The data to remove cannot be separated from the rest, so the whole delivery must go.
     Everything,
 }
 
 /// Tells whether a text is an id that is being erased.
 pub type IsErased<'a> = &'a dyn Fn(&str) -> bool;
 
-/// Whether an id is a whole string, number or word. The text need not be valid JSON, and a string may hold more JSON.
+/// Whether the text contains an erased id as a whole string, number or word. The text need not be valid JSON, and a
+/// string may hold more JSON.
 fn holds(text: &str, is_erased: IsErased<'_>) -> bool {
     let mut rest = text;
     while !rest.is_empty() {
@@ -38,7 +40,8 @@ fn holds(text: &str, is_erased: IsErased<'_>) -> bool {
     false
 }
 
-/// `item_count` is how many items the body gave, or 0 if that is not known. `unwanted` are items to take out in any case.
+/// Removes the items that contain an erased id, and those in `unwanted`, which must be sorted. `item_count` is how many
+/// items the body gave, or 0 if that is not known.
 pub fn redact(delivery: &Delivery, item_count: u32, unwanted: &[u32], is_erased: IsErased<'_>) -> Redacted {
     let delivery = inflated(delivery);
     let input = Input::of(&delivery).ok();

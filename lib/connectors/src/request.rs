@@ -30,7 +30,7 @@ pub struct Inbound<'a> {
     pub body: &'a Bytes,
     pub now: Millis,
     pub options: &'a Options,
-    /// Starts empty. The body is read as JSON only if something asks for that, and then once.
+    /// Caches the body parsed as JSON. It starts empty and is filled on first use.
     pub json: OnceCell<Option<Json<'a>>>,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Inbound<'a> {
         Input::new(self.header("content-type").unwrap_or_default(), self.body)
     }
 
-    /// Read exactly as a filter will read it, so that what is checked is what is converted.
+    /// Parses the body exactly as a filter will, so that the values that are verified are the ones that are converted.
     pub(crate) fn json(&self) -> Option<&Json<'a>> {
         let read = || match self.input().as_json().ok()? {
             Cow::Borrowed(text) => Json::parse(text).ok(),
@@ -52,7 +52,7 @@ impl<'a> Inbound<'a> {
         self.json.get_or_init(read).as_ref()
     }
 
-    /// A sender may sign before or after it compresses.
+    /// Returns the body as received and, if different, decompressed. A sender may sign either.
     pub(crate) fn signable_bodies(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let inflated = !std::ptr::eq(&self.received[..], &self.body[..]) && self.received != self.body;
         std::iter::once(&self.received[..]).chain(inflated.then_some(&self.body[..]))
@@ -62,7 +62,7 @@ impl<'a> Inbound<'a> {
         [self.public_url, self.path_and_query].concat()
     }
 
-    /// Senders sign the URL with its port or without, and with its escapes done or undone.
+    /// Returns the spellings of the URL that a sender may have signed: with or without the port, and escaped or not.
     pub(crate) fn signable_urls(&self) -> Vec<String> {
         let target = self.path_and_query;
         let unescaped = ":/?@!$'()*,;".chars().fold(target.to_owned(), |target, character| {

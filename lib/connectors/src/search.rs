@@ -10,7 +10,7 @@ use percent_encoding::percent_decode;
 use crate::body::Input;
 use crate::body::compression::inflated;
 
-/// In lower case.
+/// The text to search for, held in lower case.
 pub struct Needle(String);
 
 impl Needle {
@@ -18,10 +18,10 @@ impl Needle {
         Self(text.to_lowercase())
     }
 
-    /// Tells of each of `items` whether it holds the text. None stands for the whole body.
+    /// Returns for each of `items` whether it contains the text. An item of None means the whole body.
     ///
-    /// An item holds what is in its element of the batch, and what stands outside the batch. Where no array of the
-    /// body has `item_count` elements, its items cannot be told apart, and each holds all of it.
+    /// An item matches if the text is in its own element of the batch, or outside the batch. If no array in the body
+    /// has `item_count` elements, the items cannot be located, and a match anywhere counts for all.
     pub fn is_in(&self, delivery: &Delivery, item_count: u32, items: &[Option<u32>]) -> Vec<bool> {
         let delivery = inflated(delivery);
         let input = Input::of(&delivery).ok();
@@ -55,14 +55,15 @@ impl Needle {
             .collect()
     }
 
-    /// As it is written, and with its escapes undone, twice since a string may itself hold JSON.
+    /// Searches the text as written and after each of two rounds of unescaping, since a string may itself hold JSON.
     fn is_in_text(&self, text: &str) -> bool {
         let readings = std::iter::successors(Some(Cow::Borrowed(text)), |text| unescaped(text).map(Cow::Owned));
         readings.take(3).any(|text| text.to_lowercase().contains(&self.0))
     }
 }
 
-/// Bytes that are not in their declared charset are most often Latin-1.
+/// Decodes bytes in the declared charset. If that fails, it falls back to lossy UTF-8 if some of it is valid UTF-8
+/// beyond ASCII, and otherwise to Windows-1252.
 pub(crate) fn decoded<'a>(input: Option<&Input<'_>>, bytes: &'a [u8]) -> Cow<'a, str> {
     match input.and_then(|input| input.charset_of_json().ok()).unwrap_or(UTF_8).decode(bytes) {
         (text, _, false) => text,

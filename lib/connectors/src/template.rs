@@ -1,4 +1,4 @@
-//! Text with places in braces.
+//! Templates in a provider's file: text in which `{place}` stands for a value from the request.
 
 use serde::Deserialize;
 

@@ -1,4 +1,4 @@
-//! Recounting the deliveries topic against the store's rows, without a look at the stats.
+//! The audit, which checks each delivery on the topic against the store's rows. It does not rely on the stats.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,11 +29,11 @@ pub struct Audit {
     pub states: BTreeMap<DeliveryState, u64>,
     /// Deliveries with something missing.
     pub gaps: u64,
-    /// Not counted as accepted: their data was deleted, or is past its retention.
+    /// Deliveries whose data was deleted or has expired. They are not counted in `accepted`.
     pub removed: u64,
     /// The sinks were behind, so whatever was missing counted as pending.
     pub is_inconclusive: bool,
-    /// Set if the topic no longer holds all that was asked for: the time from which it does.
+    /// If part of the requested period has been trimmed, the time from which the topic still holds deliveries.
     pub held_since: Option<Millis>,
 }
 
@@ -56,7 +56,8 @@ struct Checked {
 }
 
 impl Ops {
-    /// Covers what the topic still holds from `since` on. `report` hears of progress, and of each gap once.
+    /// Audits the deliveries that the topic still holds from `since` on. `report` is called with the running totals and
+    /// any new gaps.
     pub async fn audit(&self, since: Option<Millis>, mut report: impl FnMut(&Audit, Vec<Gap>)) -> Result<Audit> {
         const TOPIC: &[Topic] = &[Topic::Deliveries];
         let until = self.queue.offsets(TOPIC, Position::End).await?;
@@ -82,7 +83,7 @@ impl Ops {
                     let deliveries = deliveries
                         .filter(|(_, delivery)| since.is_none_or(|since| delivery.received_at >= since))
                         .collect::<Vec<_>>();
-                    // The others bear the time of an earlier delivery.
+                    // Other records, such as replays, carry the time of the original delivery.
                     let first_copies = deliveries.iter().filter(|(_, delivery)| delivery.purpose() == Purpose::First);
                     audit.held_since =
                         audit.held_since.map(|held| first_copies.map(|(_, it)| it.received_at).fold(held, Millis::min));
@@ -153,7 +154,7 @@ impl Ops {
         Ok(gaps)
     }
 
-    /// A replay's receipt can be stored a moment before its events, and a deletion may have begun meanwhile.
+    /// Rechecks apparent gaps: a replay's receipt can be stored just before its events, or a deletion may have begun.
     async fn check_again(&self, checked: &mut [Checked]) -> Result<()> {
         self.fresh(None).await;
         let snapshot = self.snapshot();

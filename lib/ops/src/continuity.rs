@@ -8,10 +8,10 @@ use hookmill_queue::{Checkpoint, Group, Position, QueueError, Topic};
 
 use crate::{Ops, Result};
 
-/// More than a partition takes between two notes of its end.
+/// Exceeds the number of records that a partition can receive between two recordings of its end offset.
 const REBASE_MARGIN: i64 = 1 << 36;
 
-/// A partition that ends before where it once did.
+/// A partition whose end offset is lower than the one recorded earlier.
 struct Shortened {
     topic: Topic,
     partition: usize,
@@ -20,7 +20,7 @@ struct Shortened {
 }
 
 impl Ops {
-    /// Fails if a topic ends before where it once did, and otherwise notes where each ends now.
+    /// Fails if a topic's end offset has moved backwards. Otherwise it records the current end offsets.
     pub async fn check_continuity(&self) -> Result<()> {
         let (noted, ends) = self.noted_and_present_ends().await?;
         if let Some(Shortened { topic, partition, was, is }) = shortened(&noted, &ends).next() {
@@ -52,18 +52,19 @@ one backup; or, to go on without those, run `hookmill migrate --accept-loss`", t
         Ok(self.catalog.reconcile().await?)
     }
 
-    /// The topics of which some partition ends before where it once did.
+    /// Returns the topics in which some partition's end offset has moved backwards.
     pub async fn shortened_topics(&self) -> Result<Vec<Topic>> {
         let (noted, ends) = self.noted_and_present_ends().await?;
         Ok(shortened(&noted, &ends).map(|found| found.topic).collect())
     }
 
-    /// The start of each embedded topic that was trimmed past what the store has. Elsewhere, others may trim too.
+    /// Returns a checkpoint at the start of each embedded topic that was trimmed past what the store holds. Kafka is
+    /// not checked, since others may trim its topics too.
     pub async fn gaps_in_store(&self) -> Result<Vec<Checkpoint>> {
         if !self.queue.is_embedded() {
             return Ok(Vec::new());
         }
-        // In this order, since both rise.
+        // The starts are read before the progress. Both only rise, so the other order could show a false gap.
         let starts = self.queue.offsets(Group::Sink.topics(), Position::Start).await?;
         let (checkpoints, progress) = (self.queue.checkpoints(Group::Sink).await?, self.store.progress().await?);
         let base = self.snapshot().namespace.offset_base;
@@ -76,14 +77,14 @@ one backup; or, to go on without those, run `hookmill migrate --accept-loss`", t
         Ok(checkpoints.into_iter().zip(starts).filter_map(gap).collect())
     }
 
-    /// The namespace with a base that puts the topics' offsets past all that are stored.
+    /// Returns the namespace with `offset_base` raised, so that new offsets are above all those in the store.
     pub async fn rebased_namespace(&self) -> Result<Namespace> {
         let namespace = self.snapshot().namespace;
         let highest = self.noted_ends().await?.into_iter().flatten().max().unwrap_or(0);
         Ok(Namespace { offset_base: highest.max(namespace.offset_base) + REBASE_MARGIN, ..namespace })
     }
 
-    /// As far as each partition is known to have reached, by topic.
+    /// Returns the highest offset that the store has recorded for each partition, by topic.
     async fn noted_ends(&self) -> Result<Vec<Vec<i64>>> {
         let (noted, progress) = tokio::try_join!(self.store.noted_end_offsets(), self.store.progress())?;
         let end = |at: usize, topic: Topic, partition: u16| {
@@ -95,7 +96,7 @@ one backup; or, to go on without those, run `hookmill migrate --accept-loss`", t
     }
 
     async fn noted_and_present_ends(&self) -> Result<(Vec<Vec<i64>>, Vec<Vec<i64>>)> {
-        // In this order, since another process may note later offsets at any moment.
+        // The recorded offsets are read first, since another process may record later ones at any moment.
         let noted = self.noted_ends().await?;
         let ends = self.queue.offsets(&Topic::PIPELINE, Position::End).await?;
         Ok((noted, ends.chunks(self.queue.partitions().into()).map(<[_]>::to_vec).collect()))

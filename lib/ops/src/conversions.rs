@@ -24,7 +24,7 @@ impl Conversions {
         Self(Arc::new(converter.into()))
     }
 
-    /// Takes as many of the first jobs as fit in a bounded memory. None if there is none.
+    /// Removes and converts as many jobs from the front as fit in bounded memory. Returns None if there are no jobs.
     pub async fn step(&self, jobs: &mut Jobs) -> Result<Option<Vec<(Delivery, Conversion)>>> {
         if jobs.is_empty() {
             return Ok(None);

@@ -31,9 +31,9 @@ struct Head<'a> {
     target_entity_id: Option<String>,
 }
 
-/// The event's id, if it is about one of those people.
+/// Returns the event's id if its entity or target is being erased. The outer None means that the JSON is unreadable.
 fn erased_id(json: &[u8], erasure: &Erasure) -> Option<Option<EventId>> {
-    // Within a string a quote is escaped, so the first of these is the member.
+    // Quotes inside strings are escaped, so the first match is the `properties` member itself.
     let head = [&json[..memchr::memmem::find(json, b",\"properties\":")?], b"}"].concat();
     let head: Head<'_> = serde_json::from_slice(&head).ok()?;
     let is_erased = |kind: &str, id: &str| erasure.has_entity(kind, id);
@@ -41,14 +41,15 @@ fn erased_id(json: &[u8], erasure: &Erasure) -> Option<Option<EventId>> {
     Some((is_target || is_erased(&head.entity_type, &head.entity_id)).then(|| head.event_id.into_owned().into()))
 }
 
-/// `change` is as the feed gives it.
+/// Whether a change from the feed has an erased entity or target.
 pub(crate) fn is_about_erased(change: &[u8], erasure: &Erasure) -> bool {
     const MEMBER: &[u8] = b",\"event\":";
     memchr::memmem::find(change, MEMBER).and_then(|at| erased_id(&change[at + MEMBER.len()..], erasure)?).is_some()
 }
 
 impl Ops {
-    /// Returns how many events and open letters it found. Unless it `writes`, it only counts them.
+    /// Erases the matching events and open letters, and returns how many of each it found. If `writes` is false, it
+    /// only counts.
     pub async fn erase(&self, erasure: &Erasure, writes: bool) -> Result<(u64, u64)> {
         let (scopes, mut events, mut letters) =
             (Vec::from_iter(self.snapshot().app_by_id(erasure.app)?.scopes()), 0, 0);
@@ -75,7 +76,8 @@ impl Ops {
         Ok((events, letters))
     }
 
-    /// When the topics will have dropped what they hold now. Kafka removes whole segments, each of up to an hour.
+    /// Estimates when the topics will have dropped all that they hold now. It adds slack because Kafka removes whole
+    /// segments, each of up to an hour.
     pub async fn trimmed_by(&self) -> Result<Millis> {
         let kept = self.chore_report().await?.longest_retention_ms.unwrap_or(7 * 24 * HOUR_MS);
         Ok(self.clock.now().saturating_add(kept).saturating_add(2 * HOUR_MS))
@@ -100,7 +102,8 @@ impl Ops {
         self.delete_with_sources(scope, deletions).await.map(|()| count)
     }
 
-    /// The item that gave an event is hidden too, since it may hold the id only in another form.
+    /// Deletes the events, and marks the items that produced them as erased. Searching the bodies would miss an item
+    /// that holds the id in another form.
     async fn delete_with_sources(&self, scope: Scope, events: Vec<(EventId, Option<Receipt>)>) -> Result<()> {
         let ids = HashSet::from_iter(events.iter().map(|(id, _)| id.as_str()));
         let sources =
@@ -152,7 +155,8 @@ impl Ops {
                 bodies.push(body);
             }
             if writes {
-                // In this order, since only a body that is still there makes a second run find the letter.
+                // Discards go first: if this is interrupted, a second run finds a letter only while its body is
+                // unredacted.
                 self.queue.publish(discards, PublishMode::Bulk).await?;
                 self.queue.publish(bodies, PublishMode::Bulk).await?;
             }
@@ -160,7 +164,7 @@ impl Ops {
         Ok(count)
     }
 
-    /// The discard of `items`, or else of all, and the record that leaves only `rest` of the stored body.
+    /// Builds two records: one discards `items` (all letters if None), and one replaces the stored body with `rest`.
     fn erasing_records(
         &self,
         scope: Scope,

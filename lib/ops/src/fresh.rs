@@ -12,10 +12,10 @@ use tokio::time::{timeout, timeout_at};
 use crate::{Ops, OpsError, Result};
 
 const MAX_WAIT: Duration = Duration::from_secs(2);
-/// The next wait begins beside one that has lasted this long, so that nobody sits through two.
+/// After this long, the next shared wait may start alongside the current one, so no reader sits through two in a row.
 const OVERLAP_AFTER: Duration = Duration::from_millis(100);
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// A command that has to see its writes stored gives up once a stage has stood still for this long.
+/// A wait fails once the stage's backlog has not shrunk for this long.
 const MAX_STANDSTILL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,14 +25,16 @@ pub enum Freshness {
     Stale,
 }
 
-/// What the converters had deferred in each partition, once they had passed its end.
+/// For each partition, the deliveries that the converters had deferred (set aside for a slow filter) on reaching its
+/// end.
 type Deferrals = Arc<[Deferred]>;
 
-/// None if it ran out.
+/// One wait for the pipeline, shared by several readers. It resolves to None if it timed out or failed.
 pub(crate) type SharedWait = Shared<BoxFuture<'static, Option<Deferrals>>>;
 
 impl Ops {
-    /// Waits for the pipeline, for up to 2 s: for what one app has sent, or all. Readers that arrive together share a wait.
+    /// Waits up to 2 s for earlier writes to reach the store. Readers that arrive together share one wait. With `app`,
+    /// it does not wait for other apps' deferred deliveries.
     pub async fn fresh(&self, app: Option<AppId>) -> Freshness {
         let started = tokio::time::Instant::now();
         let is_fresh = match self.shared_wait().await {
@@ -59,7 +61,8 @@ impl Ops {
         wait.await
     }
 
-    /// Waits for the pipeline for as long as it moves, but for the slow filters of only those apps.
+    /// Waits for earlier writes to reach the store, for as long as the pipeline makes progress. It waits for deferred
+    /// deliveries only if they belong to `apps`.
     pub async fn await_stored(&self, apps: impl IntoIterator<Item = AppId>) -> Result<()> {
         let deferrals = self.await_undeferred().await?;
         for app in apps.into_iter().filter(|app| has_any(&deferrals, Some(*app))) {
@@ -69,7 +72,7 @@ impl Ops {
     }
 
     async fn await_undeferred(&self) -> Result<Deferrals> {
-        // The sink's topics are sampled only once the converters have put everything on them.
+        // The sinks' end offsets are read only after the converters have published all their output.
         let stages = async {
             let converted = self.wait_for(Group::Converter, 0).await?;
             self.drain(Group::Sink).await.map(|()| deferrals_in(&converted).into())
@@ -110,7 +113,7 @@ impl Ops {
         self.wait_until(group, checkpoints, left).await
     }
 
-    /// Returns the group's first commits that leave no records.
+    /// Polls the group's checkpoints until `records_left` is 0, and returns them. Fails if the group stalls.
     async fn wait_until(
         &self,
         group: Group,

@@ -1,4 +1,5 @@
-//! What needs an operator although the stages keep up: too few replicas, chores that fail, consumers that lag.
+//! Problems that need an operator even when the stages keep up: too few replicas, lagging consumers and failed chores.
+//! Chores are the sinks' housekeeping, such as trimming topics and removing expired rows.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::{Key, Ops, Result};
 
 #[derive(Clone, Debug, Default)]
 pub struct Health {
-    /// Of "topics" and of "keyspace"; none for the embedded back end.
+    /// The replication of "topics" and of "keyspace". It is empty for the embedded back end.
     pub replication: Vec<(&'static str, Replication)>,
     pub chores: ChoreReport,
 }
@@ -42,7 +43,7 @@ impl Ops {
         trim.chain(removals).chain(consumers).collect()
     }
 
-    /// The keys that work and have ever delivered, each with when it last did, quietest first.
+    /// Returns each key that has no expiry and has delivered, with the time of its last delivery, oldest first.
     pub async fn last_deliveries(&self) -> Result<Vec<(Arc<Key>, Millis)>> {
         let (times, snapshot) = (self.store.documents::<Millis>(Collection::KeyDeliveries).await?, self.snapshot());
         let keys = snapshot.keys().into_iter().filter(|key| key.expires_at.is_none());
@@ -51,20 +52,22 @@ impl Ops {
         Ok(keys)
     }
 
-    /// The time by the servers' clock, and no later than by this one: a fast clock must not expire what comes next.
+    /// Returns the time to use for a change of retention: the last that a server noted in the store (0 if unreadable),
+    /// capped at the local time. That keeps one fast clock from expiring data that has yet to arrive.
     pub async fn swept_at(&self) -> Millis {
         let noted = tokio::time::timeout(std::time::Duration::from_secs(1), self.queue_reached_at()).await;
         noted.ok().and_then(Result::ok).unwrap_or(0).min(self.clock.now())
     }
 
-    /// Changes every few seconds for as long as any server reaches the queue.
+    /// Returns when a server last reached the queue. It advances every few seconds while any server does.
     pub async fn queue_reached_at(&self) -> Result<Millis> {
         Ok(self.store.queue_reached_at().await?)
     }
 }
 
 impl Health {
-    /// A sentence for each that has fewer replicas than were `chosen`, or else than its cluster allows.
+    /// Returns a warning for the topics or the keyspace if they have fewer replicas than `chosen`, which defaults to
+    /// the number advised for the cluster's size.
     pub fn replication_problems(&self, chosen: Option<u16>) -> Vec<String> {
         let problem = |(name, replication): &(&str, Replication)| {
             let (Replication { replicas, members }, wanted) =

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 pub struct InputFile {
     pub name: String,
     pub content: Box<dyn Read + Send>,
-    /// Where it can be read a second time, if it is a regular file on this machine.
+    /// The path at which to reopen the file, if it is a regular local file.
     pub path: Option<PathBuf>,
 }
 
-/// Asking for the next one may block, and ends the one before.
+/// A sequence of files. Asking for the next file may block, and makes the previous one unreadable.
 pub struct InputFiles(pub Box<dyn Iterator<Item = std::io::Result<InputFile>> + Send>);
 
 impl Default for InputFiles {

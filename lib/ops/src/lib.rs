@@ -90,7 +90,7 @@ pub enum OpsError {
 }
 
 impl OpsError {
-    /// Trying again will not help, though the store itself works.
+    /// Whether a stored row is damaged. The store itself works, but a retry will not help.
     pub fn is_damaged_row(&self) -> bool {
         matches!(self, Self::Store(StoreError::Corrupt(_) | StoreError::AlteredEvent(_)))
     }
@@ -113,7 +113,7 @@ pub type Result<T> = std::result::Result<T, OpsError>;
 /// How many shared lookups may be under way. With only one, a slow read would hold up all others.
 const READS_AT_ONCE: usize = 3;
 
-/// Cheap to clone.
+/// The handle to the store, queue and catalog through which all of this crate's operations run. It is cheap to clone.
 #[derive(Clone)]
 pub struct Ops {
     store: Store,
@@ -127,7 +127,7 @@ pub struct Ops {
     only: Option<Arc<OneApp>>,
 }
 
-/// The app that an `Ops` is bound to, with the catalog as last seen and that app's part of it.
+/// The app that an `Ops` is restricted to, with a cache of the last catalog snapshot and that app's view of it.
 struct OneApp {
     app: AppId,
     snapshots: Mutex<(Arc<Snapshot>, Arc<Snapshot>)>,
@@ -159,7 +159,7 @@ impl Ops {
         snapshots.1.clone()
     }
 
-    /// If an app is given, the result knows of no other.
+    /// Returns a handle whose snapshots show only `app`, or every app if that is None.
     pub fn bound_to(&self, app: Option<AppId>) -> Self {
         Self { only: app.map(|app| OneApp { app, snapshots: Mutex::default() }.into()), ..self.clone() }
     }
@@ -172,7 +172,7 @@ impl Ops {
         &self.queue
     }
 
-    /// Of every app, whatever this is bound to.
+    /// Returns the whole catalog, even if this handle is bound to one app.
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
     }
@@ -187,7 +187,7 @@ impl Ops {
         app.retention().kept_since(self.clock.now())
     }
 
-    /// Its id, if it has been deleted.
+    /// Returns the app's name, or its id if the app has been deleted.
     pub fn app_name(&self, app: AppId) -> String {
         self.snapshot().app(app).map_or_else(|| app.to_string(), |app| app.name.clone())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hookmill_clock::now;
 use hookmill_model::{EventTime, Millis};
 
-/// A time, the start of a day in UTC, or a duration that long ago.
+/// Parses a timestamp, a date (as the start of that day in UTC), or a duration (as that long ago).
 pub fn moment(text: &str) -> Result<Millis, String> {
     match humantime::parse_duration(text) {
         Ok(ago) => Ok(now().saturating_sub(millis(ago)).max(0)),
@@ -22,7 +22,7 @@ pub fn millis(duration: Duration) -> Millis {
     duration.as_millis().try_into().unwrap_or(Millis::MAX)
 }
 
-/// Such as `6 minutes`, so that nobody takes it for months.
+/// Spells out a duration, as in `6 minutes`, because `6m` could be read as months.
 pub fn in_words(ms: Millis) -> String {
     let units = [("day", 86_400_000), ("hour", 3_600_000), ("minute", 60_000), ("second", 1000)];
     let counts =

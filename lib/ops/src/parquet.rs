@@ -18,7 +18,7 @@ use parquet::schema::parser::parse_message_type;
 use serde_json::Value;
 
 pub const MAGIC: &[u8] = b"PAR1";
-/// The last two hold JSON.
+/// The column names. `properties` and `origin` hold JSON text.
 const COLUMNS: [&str; 11] = [
     "eventId",
     "event",
@@ -37,7 +37,7 @@ const ROW_GROUP_BYTES: usize = 16 << 20;
 #[derive(Clone, Default)]
 struct Column {
     values: Vec<ByteArray>,
-    /// For each row, 1 if it has a value.
+    /// Parquet's definition levels: 1 for a row that has a value, and 0 for a null.
     levels: Vec<i16>,
 }
 
@@ -59,7 +59,8 @@ impl ParquetWriter {
         })
     }
 
-    /// Returns the bytes of the file that are ready, which are mostly none.
+    /// Adds an event, and returns the output produced since the last call. That is usually empty until a row group
+    /// fills.
     pub fn add(&mut self, json: &[u8]) -> Result<Vec<u8>> {
         let event = Object::parse(str::from_utf8(json)?).map_err(io::Error::other)?;
         for (name, column) in COLUMNS.iter().zip(&mut self.columns) {
@@ -92,7 +93,7 @@ impl ParquetWriter {
     }
 }
 
-/// Spark gives every row each member that any has, and fills the others with nulls.
+/// Returns the non-null fields. Spark gives all rows the same fields, and fills the absent ones with nulls.
 fn members(row: &Row) -> impl Iterator<Item = (&String, &Field)> {
     row.get_column_iter().filter(|(_, field)| **field != Field::Null)
 }
@@ -140,13 +141,13 @@ pub struct ParquetLines {
 }
 
 impl ParquetLines {
-    /// Its index is at its end, so it is copied to where it can be read in any order.
+    /// Copies the content to a temporary file first, because Parquet's metadata is at the end and needs random access.
     pub fn of(mut content: impl Read) -> io::Result<Self> {
         let mut file: File = tempfile::tempfile()?;
         io::copy(&mut content, &mut file)?;
         let reader = SerializedFileReader::new(file)?;
         for column in reader.metadata().file_metadata().schema_descr().columns() {
-            // The reader knows a time in nanoseconds only as a number.
+            // The Parquet reader returns a nanosecond timestamp as a plain integer.
             let is_nanoseconds = matches!(column.logical_type_ref(), Some(LogicalType::Timestamp { .. }))
                 && column.converted_type() == ConvertedType::NONE;
             if is_nanoseconds || column.converted_type() == ConvertedType::INTERVAL {

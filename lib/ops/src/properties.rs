@@ -1,4 +1,5 @@
-//! An entity's properties: its `$set`, `$unset` and `$delete` events folded as PredictionIO's `aggregateProperties` does.
+//! An entity's properties: its `$set`, `$unset` and `$delete` events folded as PredictionIO's `aggregateProperties`
+//! does.
 
 use std::collections::BTreeMap;
 
@@ -55,7 +56,7 @@ fn creation_time(json: &[u8]) -> Option<Millis> {
 }
 
 impl Ops {
-    /// By entity id. Memory grows with the entities, not with their events.
+    /// Returns each entity's current properties by its id. Memory use grows with the entities, not with their events.
     pub async fn properties(
         &self,
         app: AppId,
@@ -67,7 +68,7 @@ impl Ops {
         let filter = EventFilter { entity_type: Some(entity_type), events, reversed: false, ..filter };
         let mut stream = self.events(app, channel, filter, usize::MAX).await?;
         let (mut entities, mut tied) = (BTreeMap::new(), Vec::<Found>::new());
-        // Of an entity's changes with one time, the one created last wins.
+        // When an entity's changes have the same event time, the one created last wins.
         let mut fold_tied = |tied: &mut Vec<Found>| {
             tied.sort_by_cached_key(|event| (creation_time(&event.json), event.row.received_at().ok()));
             tied.drain(..)

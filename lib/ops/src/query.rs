@@ -19,18 +19,18 @@ const MAX_HELD_PAGE_BYTES: usize = 1 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct EventFilter {
     pub start: Option<Millis>,
-    /// Not included.
+    /// The end of the range of event times, which is exclusive.
     pub until: Option<Millis>,
     pub entity_type: Option<String>,
     pub entity_id: Option<String>,
-    /// Any of these; all if there is none.
+    /// The event names to match. An empty list matches all.
     pub events: Vec<String>,
     pub target_entity_type: Option<String>,
     pub target_entity_id: Option<String>,
     /// The id of the entity or of the target, whatever its type.
     pub involving: Option<String>,
     pub reversed: bool,
-    /// Start past this place, which a `Page` gave.
+    /// The pagination cursor, from `Page::next`.
     pub after: Option<RowKey>,
     /// Each event also says where it came from.
     pub with_origin: bool,
@@ -73,7 +73,7 @@ pub struct Found {
 
 impl Found {
     pub fn id(&self) -> Result<String> {
-        // It is the first member.
+        // `eventId` is always the first member of a stored event.
         let id = self
             .json
             .strip_prefix(b"{\"eventId\":")
@@ -82,7 +82,7 @@ impl Found {
     }
 
     pub(crate) async fn read(store: &Store, row: EventRow) -> Result<Self> {
-        /// So that a burst of requests cannot have many large events in memory at once.
+        /// Limits concurrent reads of large events, so that a burst of requests cannot exhaust memory.
         static LARGE_READS: Semaphore = Semaphore::const_new(2);
         let _turn = if row.is_large() { LARGE_READS.acquire().await.ok() } else { None };
         Ok(Self { row_key: row.row_key, json: store.event_json(&row).await?, row })
@@ -96,12 +96,12 @@ pub struct EventStream {
     filter: EventFilter,
     kept_since: Millis,
     rows: std::vec::IntoIter<EventRow>,
-    /// Read already, and to be given first.
+    /// Events that were read ahead, which are returned first.
     held: Vec<Found>,
-    /// The place of the last event to give.
+    /// The row key of the last event to return.
     last: Option<RowKey>,
     ended: bool,
-    /// When to give up a long search, and how far that has come.
+    /// When to abandon a long search. `reached` then holds the last row examined.
     pub deadline: Option<Instant>,
     pub reached: Option<RowKey>,
 }

@@ -12,7 +12,7 @@ const IDS_PER_READ: usize = 1024;
 /// An event that a delivery gave.
 pub struct DeliveredEvent {
     pub id: EventId,
-    /// Something else had stored it first.
+    /// Whether another delivery or write had already stored an event with this id.
     pub is_duplicate: bool,
 }
 
@@ -22,7 +22,7 @@ impl Ops {
         self.receipt_reads.get((scope, receipt), read).await
     }
 
-    /// In whichever channel of its app the delivery is. None if its data was deleted or is past the app's retention.
+    /// Finds a delivery's status in any channel of its app. Returns None if its data was deleted or has expired.
     pub async fn delivery_status(&self, receipt: Receipt) -> Result<Option<(Scope, DeliveryStatus)>> {
         let Some(app) = self.snapshot().app(receipt.app()).cloned() else { return Ok(None) };
         let delivery_statuses = try_join_all(app.scopes().map(|scope| self.delivery_status_in(scope, receipt))).await?;
@@ -36,7 +36,7 @@ impl Ops {
     pub(crate) fn is_kept(&self, app: &App, receipt: Receipt, delivery_status: &DeliveryStatus) -> bool {
         match delivery_status.state() {
             DeliveryState::Dead | DeliveryState::Partial => true,
-            // With no outcome, only its time can tell a delivery that is on its way from one that was deleted.
+            // Without an outcome, only the time of receipt distinguishes a pending delivery from a deleted one.
             DeliveryState::Pending if receipt.received_at() <= app.emptied_at() => false,
             _ => receipt.received_at().max(delivery_status.replayed_at) >= self.kept_since(app),
         }
@@ -61,7 +61,7 @@ impl Ops {
         tokio::time::timeout(MAX_WAIT, wait).await.ok()
     }
 
-    /// In the order of the delivery's items.
+    /// Returns the delivery's events in the order of its items.
     pub async fn delivered_events(
         &self,
         scope: Scope,

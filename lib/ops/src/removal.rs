@@ -1,4 +1,4 @@
-//! Removing the rows that a deletion in the catalog has abandoned.
+//! Removing the rows of scopes that no longer exist, because their app, channel or data was deleted.
 
 use hookmill_model::Scope;
 use hookmill_queue::Group;
@@ -6,7 +6,7 @@ use hookmill_queue::Group;
 use crate::{Ops, Result};
 
 impl Ops {
-    /// If this is interrupted, a sink finishes it.
+    /// Removes the scopes' rows from the store. If this is interrupted, a sink finishes the removal.
     pub async fn remove_abandoned(&self, scopes: Vec<Scope>) -> Result<()> {
         if scopes.is_empty() {
             return Ok(());

@@ -26,12 +26,12 @@ pub struct Stats {
     pub time: Millis,
     pub current_hour: StatsPeriod,
     pub previous_hour: StatsPeriod,
-    /// Since the first delivery, or the first after its data was deleted.
+    /// The counts since the app's first delivery, or since the first one after its data was last deleted.
     pub all_time: StatsPeriod,
 }
 
 impl Ops {
-    /// Over all of the app's channels.
+    /// Returns the app's counts, summed over all of its channels.
     pub async fn stats(&self, app: &App) -> Result<Stats> {
         let time = now();
         let hour = time - time % HOUR_MS;

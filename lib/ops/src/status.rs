@@ -17,11 +17,11 @@ use crate::{Ops, Result, Selection};
 
 /// A partition that has records waiting and no commit for this long is stalled, not busy.
 const STALLED_AFTER: Duration = Duration::from_secs(30);
-/// Workers are reckoned to be needed for what arrives, plus the backlog within this time.
+/// `workers_needed` is sized to handle new arrivals and also clear the backlog within this time.
 const TARGET_DRAIN_SECONDS: f64 = 60.0;
 /// With records waiting this long, the workers are doing all they can, and their rate is their capacity.
 const SATURATED_SECONDS: f64 = 2.0;
-/// Longer than a record waits for its batch in a stage that keeps up.
+/// A stage is behind once a record has waited this long, which is more than batching alone explains.
 const BEHIND_SECONDS: f64 = 0.5;
 const HISTORY_SAMPLES: usize = 720;
 
@@ -45,7 +45,7 @@ impl StageStatus {
         self.oldest_waiting_seconds >= BEHIND_SECONDS
     }
 
-    /// None while the backlog is not shrinking.
+    /// Estimates the time until the backlog is cleared. Returns None if it is not shrinking.
     pub fn seconds_to_drain(&self) -> Option<f64> {
         let gain = self.drain_rate - self.arrival_rate;
         if self.backlog == 0 { Some(0.0) } else { (gain > 0.0).then(|| self.backlog as f64 / gain) }
@@ -57,7 +57,7 @@ pub struct Status {
     pub time: Millis,
     /// The converter, then the sink.
     pub stages: Vec<StageStatus>,
-    /// None while the store is away.
+    /// The number of open dead letters, or None while the store is unavailable.
     pub open_letters: Option<u64>,
     pub chores: ChoreReport,
     /// The apps that have deliveries waiting for a slow filter, which no stage's backlog counts.
@@ -90,12 +90,12 @@ impl Monitor {
         Self { ops, last: Arc::default(), history: Arc::default() }
     }
 
-    /// Oldest first; an hour of them at most.
+    /// Returns up to an hour of samples, oldest first.
     pub fn history(&self) -> Vec<Status> {
         self.history.lock().iter().cloned().collect()
     }
 
-    /// The first sample cannot tell how fast a stage that `is_behind` drains.
+    /// Takes a sample and adds it to the history. The first sample has no drain rate for a stage that is behind.
     pub async fn sample(&self) -> Result<Status> {
         let [converter, sink] = &mut *self.last.lock().await;
         let letters = async {
@@ -133,7 +133,8 @@ impl Monitor {
                 (before, elapsed)
             }
             None => {
-                // The topics tell where they ended a while ago, and workers that keep up stood about there.
+                // With no earlier sample, one is estimated from the end offsets of one interval ago. Workers that keep
+                // up had committed about that far.
                 let then = Position::Time(now() - Self::INTERVAL.as_millis() as Millis);
                 let ends = self.ops.queue.offsets(group.topics(), then).await?;
                 let keeps_up = workers > 0 && oldest_waiting_seconds < BEHIND_SECONDS;
@@ -175,7 +176,8 @@ impl Monitor {
         })
     }
 
-    /// Found by asking for offsets by time, to within a tenth, so that no record has to be fetched.
+    /// Finds the age of the oldest unhandled record, to within a tenth or 250 ms. It bisects with lookups of offsets by
+    /// time, so that no record has to be fetched.
     async fn oldest_waiting_ms(&self, group: Group, ends: &[i64], committed: &[i64]) -> Result<Millis> {
         let time = now();
         let has_waited = async |age: Millis| {

@@ -19,7 +19,7 @@ impl Accepted {
         self.id.as_str()
     }
 
-    /// Whether it may replace an event that its key has no right to.
+    /// Whether `check_replacement` is needed: the event replaces by id, and the key may write only some event names.
     pub fn needs_check(&self, key: &Key) -> bool {
         !key.events.is_empty() && self.event.change() == Change::Replace
     }
@@ -49,7 +49,8 @@ pub(crate) fn accept_as<Error: From<ConnectorError>>(
 }
 
 impl Ops {
-    /// An event as `POST /events.json` takes it. Its own id replaces the event of that id; without one, it is new.
+    /// Validates an event sent to `POST /events.json`. With an `eventId` it replaces that event, and otherwise it is
+    /// new.
     pub fn accept(
         &self,
         json: &Object<'_>,

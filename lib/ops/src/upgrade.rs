@@ -9,15 +9,15 @@ impl Ops {
         Ok(self.store.layout().await?.is_some_and(|layout| layout.holds_format_1()))
     }
 
-    /// Converts the rows and the catalog. `report` hears how many rows of events are done. Safe to interrupt, to repeat,
-    /// and to run while processes of this release serve.
+    /// Converts the rows and the catalog, calling `report` with the number of event rows done. It is safe to interrupt,
+    /// to repeat, and to run while processes of this release serve.
     pub async fn finish_upgrade(&self, mut report: impl FnMut(u64)) -> Result<()> {
         let Some(layout) = self.store.layout().await?.filter(|layout| layout.holds_format_1()) else { return Ok(()) };
         self.catalog.check_upgrade()?;
         self.check_no_older_worker().await?;
         self.store.lock_format_1_catalog().await?;
         self.store.set_converting(layout, true).await?;
-        // One may have started in between. None can from now on.
+        // An older worker may have started since the first check. None can start from now on.
         self.check_no_older_worker().await?;
 
         let (snapshot, mut rows) = (self.catalog.refresh().await?, 0);
@@ -28,7 +28,7 @@ impl Ops {
             };
             self.store.upgrade_events(scope, report).await?;
         }
-        // A retry is told from its first copy in another partition only once that is stored.
+        // A retry is recognised as a duplicate of a copy in another partition only once that copy is stored.
         if self.queue.partitions() > 1 && self.queue.workers(Group::Sink).await? > 0 {
             self.drain(Group::Sink).await?;
         }

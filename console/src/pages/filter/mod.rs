@@ -26,7 +26,7 @@ use crate::view::parts::{Column, Tone, badge, card, notice, table};
 use crate::view::text::{Text, sentence, timestamp};
 
 const QUICK_PREVIEW_LETTERS: u64 = 2000;
-/// Within what proxies wait for a page.
+/// The time limit for a preview, chosen to stay below proxies' usual timeouts.
 const PREVIEW_TIME: Option<Span> = Some(Span(25_000));
 
 const REPAIR_TEMPLATE: &str = "# Repairs the payload before the built-in connector reads it.\n\
@@ -37,7 +37,7 @@ const CONNECTOR_TEMPLATE: &str = "# Each output is one event. With senderId, a s
 /// What the editor shows beside what is installed.
 #[derive(Default)]
 struct Editing {
-    /// In place of the installed source, with the version that it is to replace.
+    /// The source to show instead of the installed one, and the version that it will replace.
     draft: Option<(String, u32)>,
     remark: Option<Markup>,
     result: Option<Markup>,
@@ -72,7 +72,7 @@ fn app_of(chosen: &Chosen) -> Option<String> {
     Some(chosen.get("app").to_owned()).filter(|app| !app.is_empty())
 }
 
-/// Those that installing the filter bears on.
+/// Selects all the deliveries that installing the filter affects.
 fn all_deliveries(chosen: &Chosen) -> Chosen {
     Chosen::default().with("connector", chosen.get("connector")).with("app", chosen.get("app"))
 }
@@ -136,7 +136,7 @@ pub async fn act(Extension(context): WithContext, Extension(form): Fields) -> Re
         _ => Err(Problem::invalid("The form does not say what to do.")),
     };
     if let Ok(None) = done {
-        // A draft that stays equals what is installed, and so does not show.
+        // A failure to delete the draft is harmless: it equals the installed source, and so is not shown.
         let _dropped = keep(None).await;
         return Ok(Redirect::to(&chosen.with("changed", "yes").link("/filter")).into_response());
     }
@@ -171,7 +171,7 @@ async fn try_sample(context: &PageContext, chosen: &Chosen, source: &str, form: 
     Ok(results::tried(&context.act(request).await?))
 }
 
-/// It renders whatever the store does, since it may hold the only copy of what the operator typed.
+/// Renders the editor even if the store is down, since the page may hold the only copy of what the operator typed.
 async fn editor(
     context: &PageContext,
     fields: &Params,
@@ -255,7 +255,7 @@ async fn editor(
             }
         }
     };
-    // A replay runs the installed filter, so it is not offered beside another.
+    // A replay runs the installed filter, so it is not offered while a draft is shown.
     let actions = html! {
         @if has_letters && can_edit && draft.is_none() {
             a.button.primary[fields.text("changed").is_some()] href=(chosen.link("/replay")) { "Replay…" }

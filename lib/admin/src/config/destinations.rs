@@ -48,13 +48,14 @@ impl DestinationConfig {
         }
     }
 
-    /// Of the URL, the signing secret and the headers.
+    /// Returns the references to the URL, the signing secret and the headers, in that order.
     pub(super) fn references(&self) -> [Option<Reference>; 3] {
         [(&self.url_file, &self.url_env), (&self.secret_file, &self.secret_env), (&self.header_file, &self.header_env)]
             .map(|(file, variable)| Reference::of(file, variable))
     }
 
-    /// The destination as the file wants it, given the values of its references. None if `old` is so already.
+    /// Builds the destination that the file describes, given the values of its references. Returns None if `old`
+    /// already matches.
     pub(super) fn changed(
         &self,
         scope: Scope,
@@ -65,7 +66,8 @@ impl DestinationConfig {
         let mut new = match old {
             Some(old) if old.channel != scope.channel() => return Err(Error::in_field("channel", "it cannot change")),
             Some(old) => old.clone(),
-            // Nothing may go to a URL that was guessed, or be signed with a secret that nobody has.
+            // A new destination starts paused if its URL or secret is missing, so nothing is sent with placeholder
+            // values.
             None => Destination {
                 id: rand::random(),
                 since: Some(Time::now().0),

@@ -40,7 +40,7 @@ pub struct AppConfig {
     pub keys: Vec<KeyConfig>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub destinations: Vec<DestinationConfig>,
-    /// Those that are installed for this app alone.
+    /// The connectors that are installed for this app alone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub connectors: Vec<ConnectorConfig>,
 }
@@ -58,7 +58,7 @@ pub struct KeyConfig {
     pub connector: Option<String>,
     pub channel: Option<String>,
     pub signature: Option<String>,
-    /// Given where it is not the key's own id, as after a rotation.
+    /// The sender's id, if it differs from the key's own id, as it does after a rotation.
     pub sender: Option<String>,
     pub access_key_file: Option<String>,
     pub access_key_env: Option<String>,
@@ -109,7 +109,7 @@ impl Config {
         toml::from_str(text).map_err(|error| Error::invalid(error.to_string().trim_end()))
     }
 
-    /// A key that has been rotated is left out: it ends by itself.
+    /// Builds the configuration from the catalog. Rotated keys are left out, since they expire by themselves.
     pub(super) fn of(snapshot: &Snapshot) -> Self {
         let mut keys = snapshot.keys();
         keys.retain(|key| key.expires_at.is_none());

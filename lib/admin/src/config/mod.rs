@@ -67,12 +67,12 @@ pub struct Applied {
     pub expected: String,
 }
 
-/// What applying a file comes to.
+/// The planned result of applying a file.
 struct Planned {
     applied: Applied,
     abandoned: Vec<Scope>,
     removed_destinations: Vec<Destination>,
-    /// For each app that changes.
+    /// A history entry for each app that changes.
     actions: Vec<Action>,
 }
 
@@ -111,7 +111,7 @@ impl Apply {
         let effects = plan.apply(config).map_err(|error| CatalogError::Invalid(error.to_string()))?;
         edit.apply_pending();
         let mut after = Config::of(&edit.before());
-        // A random id would be another one by the time that the diff is applied.
+        // New apps' random ids are left out of the diff, since they would differ when the file is really applied.
         for app in &mut after.apps {
             app.id.take_if(|id| snapshot.app(*id).is_none() && config.apps.iter().all(|listed| listed.id != Some(*id)));
         }

@@ -14,7 +14,7 @@ use crate::key_options::ProviderExtras;
 use crate::keys::CreateKey;
 use crate::{Error, Result, Span};
 
-/// What a diff of two dumps does not say.
+/// The effects of applying a file that a diff of the configuration does not show.
 #[derive(Default)]
 pub struct Effects {
     /// What would be destroyed, or opened to anyone.
@@ -97,7 +97,7 @@ impl Plan<'_, '_> {
         Ok(())
     }
 
-    /// As the changes so far have left it.
+    /// Returns the app with this edit's changes so far applied.
     fn latest(&mut self, app: &App) -> Result<App> {
         self.edit.apply_pending();
         Ok(App::clone(self.edit.before().app_by_id(app.id)?))

@@ -12,7 +12,7 @@ impl Reference {
         file.clone().map(Self::File).or(variable.clone().map(Self::Variable))
     }
 
-    /// Its name among a request's `secrets`.
+    /// Returns the name under which a request's `secrets` holds this secret's value.
     pub fn name(&self) -> String {
         match self {
             Self::File(path) => format!("file:{path}"),

@@ -1,4 +1,5 @@
-//! Work that outlasts a request. A job is stored, so every replica sees it, and one goes on with it if its own dies.
+//! Jobs: work that outlasts a request. A job is stored, so every replica sees it and can take it over if its owner
+//! dies.
 
 mod repairs;
 mod runner;
@@ -172,7 +173,7 @@ impl UseCase for ListJobs {
 
     async fn run(self, caller: &Caller) -> Result<Vec<Job>> {
         let store = caller.ops.store();
-        // In this order, since a job may end in between.
+        // Running jobs are read first, so that a job which ends between the two reads is not missed.
         let mut jobs = store.documents::<StoredJob>(Collection::RunningJobs).await?;
         jobs.extend(store.documents(Collection::EndedJobs).await?);
         let mut jobs =

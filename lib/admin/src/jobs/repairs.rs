@@ -100,9 +100,9 @@ impl Erased {
     pub const OUT_OF_REACH: &str = "Out of its reach are earlier backups and exports, what other programs have read, other people's \
 events that only mention the id, and a cluster's data files until they are compacted.";
 
-    /// Unless it `writes`, it only counts.
+    /// Carries out the erasure. If `writes` is false, it only counts.
     pub(super) async fn by(ops: &Ops, budget: &Budget, erasure: &Erasure, writes: bool) -> Result<Self> {
-        // First, so that none can be admitted behind the scan.
+        // Refused requests are erased first, so that none can be admitted after the events have been scanned.
         let refused = refused::erase(ops, budget, erasure, writes).await?;
         let (events, dead_letters) = ops.erase(erasure, writes).await?;
         if writes {

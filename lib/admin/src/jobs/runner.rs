@@ -25,7 +25,7 @@ use crate::{Admin, Caller, ErrorKind, Result, Time};
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const ABANDONED_AFTER: Duration = Duration::from_secs(8);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// In one process: of those who may see all apps, and of those bound to any one app.
+/// The limits on running jobs in one process: for callers who see all apps, and for those bound to any one app.
 const MAX_RUNNING: (usize, usize) = (8, 2);
 const MAX_ENDED: usize = 200;
 
@@ -33,10 +33,10 @@ const MAX_ENDED: usize = 200;
 #[serde(rename_all = "camelCase")]
 pub(super) struct StoredJob {
     pub job: Job,
-    /// None once it has ended.
+    /// The work to do, or None once the job has ended.
     work: Option<Work>,
     pub app: Option<AppId>,
-    /// The app that whoever started it is bound to.
+    /// The app that the job's creator is restricted to, if any.
     bound_to: Option<AppId>,
     owner: u64,
     version: i64,
@@ -113,7 +113,7 @@ impl Admin {
     }
 
     async fn stored_job(&self, id: &str) -> Result<Option<StoredJob>> {
-        // In this order, since a job may end in between.
+        // The running job is read first, so that it is not missed if it ends between the two reads.
         let running = self.ops.store().document(RunningJobs, id).await?;
         Ok(self.ops.store().document(EndedJobs, id).await?.or(running))
     }
@@ -143,7 +143,7 @@ impl Admin {
         }
         let mut latest = self.await_job(id, 3 * HEARTBEAT).await?.unwrap_or(stored);
         if latest.job.state == State::Running {
-            // Its owner is dead, or will see this end.
+            // The job is ended here. Its owner is either dead or will see the stored end and stop.
             latest = self.end(latest, State::Stopped, None).await;
         }
         Ok(latest.job)
@@ -164,7 +164,7 @@ impl Admin {
         let StoredJob { job, work: Some(work), bound_to, .. } = latest.borrow().clone() else { return };
         let reporter = latest.clone();
         let report = move |progress| reporter.send_modify(|stored| stored.job.progress = progress);
-        // On a task of its own, work that panics still ends its job.
+        // The work runs on its own task, so that the job is still marked as ended after a panic.
         let mut task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(work.run(
             self.ops.bound_to(bound_to),
             self.settings.budget.clone(),
@@ -229,7 +229,7 @@ impl Admin {
         Ok(())
     }
 
-    /// For a server: goes on with the jobs whose process has died.
+    /// Runs forever in a server, resuming the jobs whose process has died.
     pub async fn take_over_jobs(self: Arc<Self>) {
         let mut first_seen = HashMap::new();
         loop {
@@ -255,7 +255,7 @@ impl Admin {
     }
 
     async fn take_over(self: &Arc<Self>, stored: StoredJob) -> Result<()> {
-        // Well past what a frozen owner would write next. Of servers that race, the highest stays.
+        // The version jumps well past what a frozen owner would write next. If servers race, the highest version wins.
         let (owner, version) = (rand::random(), stored.version + rand::random_range(1000..1_000_000));
         let taken = StoredJob { owner, version, job: Job { resumed: stored.job.resumed + 1, ..stored.job }, ..stored };
         self.save_running(&taken).await?;

@@ -38,7 +38,7 @@ pub enum Work {
     Admit {
         selection: Selection,
     },
-    /// `name` is that of its entry in the catalog, which has the ids' hashes.
+    /// `name` identifies the erasure's entry in the catalog, which holds the hashes of the ids.
     Erase {
         name: String,
         entity_type: String,
@@ -154,7 +154,7 @@ impl AuditReport {
 }
 
 impl Work {
-    /// Its progress before it has begun, and the conditions to show.
+    /// Returns the job's initial progress, and the conditions to display for it.
     pub fn outline(&self) -> (Progress, Vec<(String, String)>) {
         match self {
             Self::Replay { selection, .. } => (Progress::Replay(ReplayProgress::default()), shown(selection)),
@@ -172,7 +172,7 @@ impl Work {
         }
     }
 
-    /// Goes on from `earlier`, where its kind can, and otherwise starts again.
+    /// Runs the job. It resumes from `earlier` if this kind of job can, and otherwise starts again.
     pub async fn run(
         self,
         ops: Ops,
@@ -197,7 +197,8 @@ impl Work {
             }
             Self::Reconvert { selection, rate, started } => {
                 let mut selection = hookmill_ops::DeliverySelection::from(&selection);
-                // Later ones have met the present connector already, and would keep it from ending.
+                // Deliveries received after the job began already used the current connector, and would keep the job
+                // from ending.
                 selection.common.until = selection.common.until.or(Some(started.0 + CLOCK_SKEW_MS));
                 let earlier = if let Progress::Reconvert(done) = earlier { done } else { Reconverted::default() };
                 Progress::Reconvert(

@@ -38,7 +38,7 @@ fn has_zlib_header(body: &[u8]) -> bool {
         .is_some_and(|header: &[u8; 2]| header[0] & 0x8f == 8 && u16::from_be_bytes(*header).is_multiple_of(31))
 }
 
-/// The delivery with its body inflated, which the gateway has found to be possible within the limit.
+/// Returns the delivery with its body decompressed. The gateway has already checked that it fits the size limit.
 pub fn inflated(delivery: &Delivery) -> Cow<'_, Delivery> {
     if delivery.inflated_bytes == 0 {
         return Cow::Borrowed(delivery);
@@ -53,7 +53,7 @@ pub fn inflated(delivery: &Delivery) -> Cow<'_, Delivery> {
     };
     Cow::Owned(match is_inflated {
         true => Delivery { body: body.into(), ..delivery.clone() },
-        // A connector then reports the encoding.
+        // With `inflated_bytes` at 0, conversion fails with an error that names the encoding.
         false => Delivery { inflated_bytes: 0, ..delivery.clone() },
     })
 }

@@ -6,7 +6,7 @@ pub const FORM_TYPE: &str = "application/x-www-form-urlencoded";
 pub struct ContentType<'a>(pub &'a str);
 
 impl<'a> ContentType<'a> {
-    /// Without its parameters. Of two headers that a proxy has joined, the first counts.
+    /// Returns the type without its parameters. If a proxy has joined two headers, the first counts.
     pub fn media_type(self) -> &'a str {
         self.0.split([';', ',']).next().unwrap_or_default().trim()
     }

@@ -9,9 +9,9 @@ use hookmill_proto::{ConnectorError, Reason, quote};
 use indexmap::IndexMap;
 use serde_json::Value;
 
-/// A level of brackets can become two of JSON, and this keeps both within its limit.
+/// One level of brackets can become two levels of JSON, so this keeps the result within the JSON depth limit.
 const MAX_BRACKETS: usize = 32;
-/// Counts fields and their brackets. Each costs some hundred bytes of memory, however few it took to send.
+/// The limit on fields plus brackets. Each costs a few hundred bytes of memory, however few it took to send.
 pub const MAX_PARTS: usize = 500_000;
 /// Numbered keys with more gaps than this are ids, not positions, and an array would lose them.
 const MAX_GAPS: usize = 20;
@@ -33,7 +33,8 @@ pub fn unescape(encoded: &[u8]) -> Cow<'_, [u8]> {
     percent_encoding::percent_decode(&spaced).collect()
 }
 
-/// Bytes that are not valid in `charset` are read in the one that the form's own `charset` or `_charset_` field names.
+/// Converts a form to JSON. If it is not valid in `charset`, it is decoded again in the charset that its own `charset`
+/// or `_charset_` field names.
 pub fn to_json(form: &[u8], charset: &'static Encoding) -> Result<String, ConnectorError> {
     decoded_to_json(form, charset).or_else(|error| {
         let mut labels = raw_fields(form).filter(|(name, _)| matches!(*name, b"charset" | b"_charset_"));
@@ -58,7 +59,8 @@ fn decoded_to_json(form: &[u8], charset: &'static Encoding) -> Result<String, Co
     Ok(fields.into_json())
 }
 
-/// Each name and its value, decoded and in order, as some providers sign them. None if there are too many.
+/// Concatenates the decoded names and values in sorted order, which is the text that some providers sign. Returns None
+/// if there are too many fields.
 pub fn sorted_fields(form: &[u8]) -> Option<Vec<u8>> {
     let mut fields =
         Vec::from_iter(raw_fields(form).take(MAX_PARTS + 1).map(|(name, value)| [unescape(name), unescape(value)]));

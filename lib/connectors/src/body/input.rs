@@ -1,4 +1,4 @@
-//! A body, and which kind it is.
+//! Detecting a body's format and decoding it.
 //!
 //! The media type is often wrong or missing (curl calls everything a form), so the body's own first bytes count more.
 
@@ -20,13 +20,13 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub struct Input<'a> {
     pub headers: Headers<'a>,
     pub query: &'a str,
-    /// Whose ids these are.
+    /// The delivery's sender, which keeps equal ids from unrelated senders apart.
     pub sender: &'a str,
     pub body: &'a [u8],
     content_type: ContentType<'a>,
     /// The body is a filter's output, which is JSON in UTF-8 whatever the headers say.
     pub repaired: bool,
-    /// For one of JSON Lines: its number, and the byte of the whole body at which it starts.
+    /// If this is one line of a JSON Lines body: its line number and its byte offset in that body.
     line: Option<(usize, usize)>,
 }
 
@@ -35,7 +35,7 @@ impl<'a> Input<'a> {
         Self { body, content_type: ContentType(content_type), ..Self::default() }
     }
 
-    /// `delivery` has been through `inflated`.
+    /// The delivery must already have been decompressed by `inflated`.
     pub(crate) fn of(delivery: &'a Delivery) -> Result<Self, ConnectorError> {
         let headers = Headers(&delivery.headers);
         let mut content_type = None;
@@ -113,7 +113,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// The JSON text of a form's fields, nested. JSON is taken in place of a form.
+    /// Returns a form's fields as nested JSON. A JSON body is accepted too.
     pub fn form(&self) -> Result<Cow<'a, str>, ConnectorError> {
         if self.repaired
             || self.is_form()
@@ -126,7 +126,7 @@ impl<'a> Input<'a> {
         Err(ConnectorError::new(Reason::MalformedForm, "", message))
     }
 
-    /// Whichever of the two the body is.
+    /// Returns the body as JSON text, whether it is JSON or a form.
     pub fn json_or_form(&self) -> Result<Cow<'a, str>, ConnectorError> {
         match self.boundary() {
             Some(boundary) => multipart::to_json(self.body, boundary).map(Cow::Owned),
@@ -135,7 +135,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// For senders that may wrap their JSON in a form whose one field is `payload`.
+    /// Like `json_or_form`, but unwraps JSON that was sent as a form's only field, `payload`.
     pub fn unwrapped_payload(&self) -> Result<Cow<'a, str>, ConnectorError> {
         let text = self.json_or_form()?;
         if !self.repaired && !self.is_form() {
@@ -173,19 +173,21 @@ impl<'a> Input<'a> {
         has_lines.then(|| lines.map(numbered))
     }
 
-    /// For one of JSON Lines, makes an error's position one in the whole body.
+    /// If this is one line of a JSON Lines body, makes the error's position relative to the whole body.
     pub(crate) fn locate(&self, error: ConnectorError) -> ConnectorError {
         let Some((number, start)) = self.line else { return error };
         let message = error.message.replacen("at line 1 column", &format!("at line {number} column"), 1);
         ConnectorError { message, byte: error.byte.map(|byte| byte + start as u32), ..error }
     }
 
-    /// What a filter would see, where that is not the body's own text: its escapes and charsets are then undone.
+    /// Returns a form, XML or multipart body as the JSON that a filter would see, with escapes and charsets decoded.
+    /// Returns None for any other body.
     pub(crate) fn converted_to_json(&self) -> Option<Cow<'a, str>> {
         (self.is_form() || self.is_xml() || self.boundary().is_some()).then(|| self.as_json().ok())?
     }
 
-    /// Where in `text`, which is the body decoded, the items of a batch are. `item_count` is 0 if it is not known.
+    /// Returns the byte range of each item of a batch in `text`, the decoded body. `item_count` is 0 if it is not
+    /// known.
     pub(crate) fn batch_in(&self, text: &str, item_count: u32) -> Option<Vec<Range<usize>>> {
         let range = |part: &str| {
             let start = part.as_ptr().addr() - text.as_ptr().addr();
@@ -298,7 +300,8 @@ pub fn content(body: &[u8]) -> &[u8] {
     body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body).trim_ascii()
 }
 
-/// For a body with `=` that is not labelled a form. Prose has spaces, a URL has `?`, and base64 has `=` only at its end.
+/// Whether an unlabelled body that contains `=` is a form. It rules out prose (spaces), a URL (`?`) and base64 (`=`
+/// only at the end).
 fn is_plainly_a_form(body: &[u8]) -> bool {
     let (name, rest) = body.split_at(memchr::memchr(b'=', body).unwrap_or(0));
     !name.contains(&b'?') && rest.iter().any(|byte| *byte != b'=') && !body.iter().any(u8::is_ascii_whitespace)

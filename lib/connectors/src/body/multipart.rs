@@ -37,6 +37,6 @@ pub fn to_json(body: &[u8], boundary: &str) -> Result<String, ConnectorError> {
         }
         Ok(fields.into_json())
     };
-    // The parser waits only for more bytes, and it has all that there are.
+    // The future is ready at once, because the parser awaits only input and already has the whole body.
     read.now_or_never().unwrap_or_else(|| Err(malformed(multer::Error::IncompleteStream)))
 }

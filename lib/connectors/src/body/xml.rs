@@ -1,5 +1,5 @@
-//! XML as JSON. An element with only text is a string. Any other is an object, with `@name` for an attribute, `#text` for its
-//! text, and an array where a child's name repeats.
+//! XML as JSON. An element with only text is a string. Any other is an object, with `@name` for an attribute, `#text`
+//! for its text, and an array where a child's name repeats.
 
 use std::error::Error;
 
@@ -25,7 +25,7 @@ struct Element {
 impl Element {
     fn open(start: &BytesStart<'_>) -> Result<Self, quick_xml::Error> {
         let mut members = IndexMap::new();
-        // The check for repeated names takes quadratic time.
+        // The parser's check for duplicate attributes is off because it takes quadratic time.
         for attribute in start.attributes().with_checks(false) {
             let attribute = attribute?;
             members.insert(

@@ -33,7 +33,7 @@ fn context<'a>(form: &Object<'a>) -> Result<Option<Json<'a>>, ConnectorError> {
     Ok(Some(Json::from(&context)))
 }
 
-/// A number or a boolean that was left blank is absent.
+/// Parses a form field as the property's type. A blank number or boolean counts as absent.
 fn read<'a>(fields: &Object<'a>, path: &str, property: Property) -> Result<Option<Json<'a>>, ConnectorError> {
     let Some(value) = fields.get(path) else { return Ok(None) };
     let expected = match (property, value.kind()) {

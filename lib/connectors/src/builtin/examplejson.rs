@@ -25,7 +25,7 @@ pub enum Property {
     Text,
 }
 
-/// The event of both examples. `read` gives a property in its type, if it was sent.
+/// Builds the event for both the JSON and the form example. `read` returns a property as its type, if it was sent.
 pub fn action<'a>(
     payload: &Object<'a>,
     read: impl Fn(&str, Property) -> Result<Option<Json<'a>>, ConnectorError>,
@@ -77,7 +77,7 @@ pub fn typed<'a>(field: &str, value: &Json<'a>, property: Property) -> Result<Js
     Ok(value.clone())
 }
 
-/// Some languages print every number as `100.0` or `1e+21`.
+/// Accepts integers written as `100.0` or `1e+21`, since some languages print every number that way.
 fn is_whole(number: &str) -> bool {
     let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
     let decimals = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len());

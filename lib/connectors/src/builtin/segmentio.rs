@@ -26,7 +26,7 @@ const PREVIOUS_ID: Spellings = ["previousId", "previous_id"];
 impl Connector for Segment {
     fn convert(&self, input: &Input<'_>, items: &mut Items<'_>) -> Result<(), ConnectorError> {
         let text = input.json()?;
-        // The API's routes, such as `/v1/track`, name the type in place of the body.
+        // Routes such as `/v1/track` give the call's type, so the body may omit it.
         let default_type = input.query.split('&').find_map(|field| field.strip_prefix("type="));
         if is_array(&text) {
             return items.many(&text, |call| convert_call(&call, None, default_type));
@@ -40,7 +40,7 @@ impl Connector for Segment {
         }
         let shared = find_object(&body, "context").filter(|context| !context.is_empty());
         if let Some(context) = &shared {
-            // Every call gets a copy, and making it takes time even for a call that then dies.
+            // The context is copied into every call, even one that then fails, so the total size is checked first.
             let (copy_bytes, mut total_bytes) = (context.to_bytes().len(), 0);
             Json::each_element(batch.as_str(), |_| {
                 total_bytes += copy_bytes;
@@ -112,7 +112,8 @@ fn convert_call<'a>(
         ..Draft::default()
     };
     let id = first_filled(call, MESSAGE_ID).map(|(field, id)| id.text(field)).transpose()?;
-    // Segment works `timestamp` out from this one at each attempt. One that is unreadable must not cost the event.
+    // Segment recomputes `timestamp` from `originalTimestamp` at each attempt, so only the latter is constant. An
+    // unreadable one must not fail the event.
     let original_time = first_filled(call, ORIGINAL_TIMESTAMP).and_then(|(field, time)| time.time(field).ok());
     let former = (draft.time.is_none() && original_time.is_some())
         .then(|| FormerMapping::of(&draft, SenderId::stable(id.clone())));

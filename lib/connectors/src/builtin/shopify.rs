@@ -28,14 +28,14 @@ impl Connector for Shopify {
         let own_id = find_text(&resource, "id").or_else(|| header("x-shopify-resource-id").map(Into::into));
         let plain_entity = own_id.clone().map(|id| (kind, id)).or(domain.map(|domain| ("shop", domain.into())));
         let (entity_type, entity_id) = match own_id {
-            // Its body is the shop.
+            // The body of this topic is the shop itself.
             Some(id) if topic == "app/uninstalled" => Some(("shop", id)),
             Some(id) => Some((kind, id)),
             None => inner_id(&resource, kind).map(|id| (kind, id)).or(plain_entity.clone()),
         }
         .ok_or_else(|| missing_header(DOMAIN))?;
         let time = header(TRIGGERED_AT).map(|time| parse_time(TRIGGERED_AT, time)).transpose()?;
-        // Not the event id, which every delivery that one action causes has in common.
+        // Shopify's event id is not used, because all deliveries caused by one action share it.
         let id = || SenderId::stable(header("x-shopify-webhook-id"));
         let action = find_header(input.headers, "shopify-action");
         items.only(Item {

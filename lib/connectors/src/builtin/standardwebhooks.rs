@@ -35,7 +35,7 @@ impl Connector for StandardWebhooks {
                 event,
                 entity_type: "message".into(),
                 entity_id: id.into(),
-                // The body is the sender's own, and may mean anything by that name.
+                // The sender defines the body, so a `timestamp` that is not a time is ignored.
                 time: payload.time("timestamp").ok().flatten(),
                 properties: payload,
                 ..Draft::default()

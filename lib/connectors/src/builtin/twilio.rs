@@ -30,7 +30,8 @@ const MESSAGES_AND_CALLS: &[Subject] = &[
     subject("call", "CallSid", &["CallStatus"]),
 ];
 
-/// A call's own callback may name one of these too. It is about that only if it has its status, or has no call.
+/// A call's own callback may carry these SIDs too. One of them is the subject only if the callback has its status
+/// field, or names no call or message.
 const PARTS_OF_CALLS: &[Subject] = &[
     subject("transcription", "TranscriptionSid", &["TranscriptionStatus", "TranscriptionEvent"]),
     subject("recording", "RecordingSid", &["RecordingStatus"]),
@@ -95,7 +96,8 @@ fn callback<'a>(form: Object<'a>, headers: Headers<'a>) -> Result<Item<'a>, Conn
         .map(|status| status.strip_prefix(subject.kind).and_then(|rest| rest.strip_prefix('-')).unwrap_or(status));
     Ok(Item {
         id: match &part {
-            // These have no one field that tells two apart, and a retry repeats them all.
+            // No single field identifies these callbacks, but a retry repeats every field, so the whole form serves as
+            // the id.
             Some(_) => {
                 SenderId::unstable(token.clone().or_else(|| String::from_utf8(form.to_bytes()).ok().map(Cow::from)))
             }

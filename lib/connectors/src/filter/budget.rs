@@ -12,11 +12,11 @@ use hookmill_proto::Delivery;
 
 const ALLOWANCE: Duration = Duration::from_micros(500);
 const ALLOWANCE_PER_BYTE: Duration = Duration::from_nanos(200);
-/// Also the most CPU time that one delivery gets before it is set aside.
+/// The debt at which an app's deliveries are deferred. It is also the CPU limit for one delivery under a budget.
 pub const MAX_DEBT: Duration = Duration::from_millis(100);
-/// Of all apps with one filter, which may be slow for each of them.
+/// The limit on one filter's debt summed over all apps, since a shared filter may be slow for each of them.
 const MAX_FILTER_DEBT: Duration = Duration::from_millis(400);
-/// A debt shrinks by this fraction of the time that passes, which is so the share that a slow filter takes.
+/// Debt is repaid at the elapsed time divided by this, which bounds the share of time that a slow filter gets.
 const REPAYMENT_DIVISOR: u32 = 50;
 
 /// The debts by filter, and then by app.
@@ -52,13 +52,13 @@ impl CpuBudget {
         }
     }
 
-    /// For a delivery that ended the filter process.
+    /// Puts the app's filter over budget, after one of its deliveries has killed the filter process.
     pub(crate) fn exhaust(&mut self, delivery: &Delivery) {
         self.add_debt(delivery, 2 * MAX_DEBT);
     }
 
     fn add_debt(&mut self, delivery: &Delivery, debt: Duration) {
-        // A copy, since the hash is a slice of a whole batch of records.
+        // The hash is copied, since a slice would keep its whole batch of records in memory.
         *self
             .debts
             .entry(Bytes::copy_from_slice(&delivery.filter_hash))

@@ -10,7 +10,8 @@ use super::{STACK_BYTES, helpers};
 
 const MAX_SOURCE_BYTES: usize = 256 << 10;
 
-/// What reads the clock, the environment, the local time zone or more input, or has an effect beside its outputs.
+/// The jq built-ins that filters may not use, because they read the clock, the environment, the local time zone or more
+/// input, or have side effects.
 const WITHHELD: &[&str] = &[
     "now",
     "env",
@@ -29,7 +30,7 @@ const WITHHELD: &[&str] = &[
 
 pub struct Program {
     pub filter: Filter<JustLut<Val>>,
-    /// Building a variable that the source never names would be wasted on every delivery.
+    /// Whether the source names each variable. Those that it does not name are not built for each delivery.
     pub reads_headers: bool,
     pub reads_time: bool,
     pub reads_query: bool,
@@ -40,7 +41,7 @@ pub fn check_filter(source: &str) -> Result<(), String> {
     check_filter_at(source, 1)
 }
 
-/// `check_filter`, for one that starts at that line of a file.
+/// Like `check_filter`, for a filter that starts at `first_line` of a larger file.
 pub fn check_filter_at(source: &str, first_line: usize) -> Result<(), String> {
     let source = &("\n".repeat(first_line - 1) + source);
     if source.len() > MAX_SOURCE_BYTES {

@@ -6,7 +6,8 @@ use jaq_core::data::JustLut;
 use jaq_core::native::{Fun, bome, run, v};
 use jaq_json::{Error, Map, Val, read};
 
-/// jaq's own give several values for a text such as `2025-06-10`, where jq gives an error.
+/// The jaq built-ins that are overridden. They give several values for text such as `2025-06-10`, where jq gives an
+/// error.
 pub const REPLACED: [&str; 2] = ["fromjson", "tonumber"];
 
 const ENTITY: [&str; 2] = ["entityType", "entityId"];
@@ -61,7 +62,7 @@ fn time(value: Val) -> Option<Val> {
     Some(EventTime::parse_assuming_utc(str::from_utf8(&text).ok()?).ok()?.to_string().into())
 }
 
-/// jq hands over the last argument first.
+/// `id` comes before `kind` because callers pop the jq arguments in reverse order.
 fn reference(names: [&'static str; 2], id: Val, kind: Val) -> Val {
     let names = names.map(Val::utf8_str);
     text(kind)

@@ -1,4 +1,5 @@
-//! JSON Lines on their way to a filter and back. A line that fails keeps its position, as `!` and its error in hex.
+//! Encodes JSON Lines for the filter process and back. A failed line keeps its position, written as `!` followed by its
+//! error in hex.
 
 use std::borrow::Cow;
 

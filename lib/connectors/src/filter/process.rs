@@ -17,7 +17,7 @@ use crate::items::max_total_bytes;
 
 /// One delivery and the filter to run on it.
 pub struct Job<'a> {
-    /// Where the caller keeps the result.
+    /// The index at which the caller stores this job's result.
     pub position: usize,
     pub delivery: &'a Delivery,
     pub source: &'a str,
@@ -38,16 +38,17 @@ pub struct Filters {
 }
 
 impl Filters {
-    /// Calls `finish` for each job in order, until that breaks, and returns for how many it did.
+    /// Runs the jobs in order and calls `finish` for each, until it returns `Break`. Returns how many jobs finished.
     ///
-    /// It gets the outputs, one a line, or what killed the job; or None if the job's filter is past `budget`.
+    /// `finish` receives the job's outputs (one a line) or its error, or None if the filter has exceeded `budget`.
     pub fn run(
         &mut self,
         jobs: &[Job<'_>],
         mut budget: Option<&mut CpuBudget>,
         mut finish: impl FnMut(&Job<'_>, Option<Result<&[u8], ConnectorError>>) -> ControlFlow<()>,
     ) -> io::Result<usize> {
-        // Responses are buffered, so a death says only that one of the unanswered jobs caused it. Those go singly.
+        // Responses are buffered, so any unanswered job may have killed the process. Those suspects are retried one at
+        // a time.
         let (mut done, mut suspects) = (0, 0_usize);
         while done < jobs.len() {
             let left = &jobs[done..];
@@ -71,7 +72,8 @@ impl Filters {
                         if let Some(budget) = &mut budget {
                             budget.charge(job.delivery, Duration::from_micros(cpu_micros));
                             if !budget.allows(job.delivery) && flow.is_continue() {
-                                // The rest of the request may hold more for this filter.
+                                // The request is abandoned, since it may hold more jobs for the filter that is now over
+                                // budget.
                                 done += 1;
                                 break;
                             }
@@ -152,7 +154,7 @@ impl Process {
             .env_clear()
             // Left alone, mimalloc maps a writable gibibyte before the memory limit is set.
             .env("MIMALLOC_ARENA_EAGER_COMMIT", "0")
-            // Ctrl-C must not reach it while its parent drains.
+            // Its own process group keeps Ctrl-C from killing it while the parent shuts down gracefully.
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -181,7 +183,7 @@ impl Process {
         wire::receive(&mut self.responses, |_| Ok(())).ok()
     }
 
-    /// The limit that a filter broke. Any other death is an outage.
+    /// Works out which limit the filter exceeded. If the process died of anything else, it returns an I/O error.
     fn cause_of_death(&mut self) -> io::Result<ConnectorError> {
         let last_words = self.last_words();
         let status = self.child.wait()?;
@@ -198,7 +200,7 @@ impl Process {
         Ok(ConnectorError::new(Reason::FilterLimit, "", message))
     }
 
-    /// Waits for the process to end.
+    /// Returns the process's standard error, which blocks until the process ends.
     fn last_words(&mut self) -> String {
         self.child.stderr.take().and_then(|stderr| io::read_to_string(stderr).ok()).unwrap_or_default()
     }

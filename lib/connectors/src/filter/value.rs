@@ -1,4 +1,4 @@
-//! Between JSON text and jq's values, which are wider than JSON in some ways and narrower in one.
+//! Converts between JSON text and jq values. jq has values that JSON lacks, but cannot hold an unpaired surrogate.
 
 use std::io::Write;
 
@@ -23,7 +23,7 @@ pub fn parse(json: &[u8]) -> Result<Val, ConnectorError> {
     })
 }
 
-/// As a form is read.
+/// Parses a query string in the same way as a form.
 pub fn of_query(query: &str) -> Result<Val, ConnectorError> {
     parse(form::to_json(query.as_bytes(), UTF_8).or_else(|_| form::to_json(query.as_bytes(), WINDOWS_1252))?.as_bytes())
 }

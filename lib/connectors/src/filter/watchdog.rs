@@ -1,6 +1,6 @@
 //! Ends the filter process when one delivery takes too much CPU time, or when its parent is gone.
 //!
-//! It is CPU time, not the clock, or a starved worker would make dead letters of good deliveries.
+//! It measures CPU time, not wall time, so that an overloaded machine does not turn good deliveries into dead letters.
 
 use std::os::unix::process::parent_id;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,7 +12,7 @@ use super::wire;
 
 const TICK: Duration = Duration::from_millis(25);
 
-/// The task in hand: its serial number in the upper half, and in the lower its allowance in milliseconds, or 0 for rest.
+/// The current task: a serial number in the upper 32 bits, and its CPU allowance in ms (0 when idle) in the lower 32.
 static TASK: AtomicU64 = AtomicU64::new(0);
 
 /// Gives the next task that much CPU time. This costs no system call.

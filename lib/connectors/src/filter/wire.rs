@@ -1,4 +1,4 @@
-//! What the two processes say to each other: messages, each after its length.
+//! The protocol between the parent and the filter process: length-prefixed protobuf messages.
 
 use std::io::{self, Read, Write};
 
@@ -62,7 +62,7 @@ pub fn send(message: &impl Message, to: &mut impl Write) -> io::Result<()> {
     to.write_all(&encoded)
 }
 
-/// `make_room` hears the message's length before that much is allocated.
+/// Reads one message. `make_room` is called with its length before the buffer is allocated.
 pub fn receive<Sent: Message + Default>(
     from: &mut impl Read,
     make_room: impl FnOnce(usize) -> io::Result<()>,

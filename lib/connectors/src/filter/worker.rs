@@ -44,7 +44,7 @@ pub fn run_filter_worker() -> io::Result<()> {
 
 fn serve() -> io::Result<()> {
     let mut requests = io::stdin().lock();
-    // Standard output as Rust offers it would flush at every line.
+    // Rust's `Stdout` is line-buffered, so the descriptor is written directly.
     let mut responses = BufWriter::with_capacity(MIB / 32, File::from(io::stdout().as_fd().try_clone_to_owned()?));
     let mut programs = HashMap::new();
     responses.write_all(&[wire::READY])?;

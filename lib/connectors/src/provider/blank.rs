@@ -1,20 +1,23 @@
-//! Some providers put credentials in their bodies. They are blanked before the body is kept anywhere, even a broken body.
+//! Some providers put credentials in their bodies. They are blanked before the body is kept anywhere, even a broken
+//! body.
 
 use hookmill_model::json::string_length;
 
 use crate::body::form::{raw_fields, unescape};
 
-/// `names` lead from the top of a body to a value. `path` is dotted, and may start with `**.` for any depth.
+/// Whether `path` matches `names`, the member names from the body's root to a value. `path` is dotted, and may start
+/// with `**.` for any depth.
 fn leads_to(path: &str, names: &[&[u8]]) -> bool {
     let mut names = names.iter().rev();
     path.rsplit('.').all(|step| step == "**" || names.next().is_some_and(|name| *name == step.as_bytes()))
         && (path.starts_with("**.") || names.next().is_none())
 }
 
-/// Keeps every other byte. This reads tokens, not syntax, so that it also works on JSON that was cut short.
+/// Empties the strings at `paths` and changes nothing else. It scans tokens without parsing, so that it also works on
+/// truncated JSON.
 pub fn in_json(json: &[u8], paths: &[String]) -> Vec<u8> {
     let mut out = Vec::with_capacity(json.len());
-    // For each open object, the name of the member in hand.
+    // `names` holds the current member's name for each open object.
     let (mut rest, mut names) = (json, Vec::<&[u8]>::new());
     while let Some(start) = memchr::memchr(b'"', rest) {
         let (between, from_quote) = rest.split_at(start);
@@ -38,7 +41,7 @@ pub fn in_json(json: &[u8], paths: &[String]) -> Vec<u8> {
     out
 }
 
-/// A field called `payload` may hold JSON.
+/// Empties the form fields at `paths`. A field called `payload` is treated as JSON and blanked in the same way.
 pub fn in_form(form: &[u8], paths: &[String]) -> Vec<u8> {
     let mut out = Vec::with_capacity(form.len());
     for (raw_name, value) in raw_fields(form) {

@@ -38,7 +38,7 @@ pub struct About {
     pub unconfirmed: String,
 }
 
-/// What a GET with data is.
+/// How to treat a GET that carries data: refuse it, accept its query as a delivery, or answer 200 and keep nothing.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Get {
@@ -48,7 +48,7 @@ pub enum Get {
     Probe,
 }
 
-/// When the answer is Hookmill's own 201.
+/// When to answer with Hookmill's own 201 and receipt instead of the provider's `reply`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ReceiptInReply {
@@ -83,7 +83,7 @@ impl Provider {
         self.handshakes.iter().any(|handshake| matches!(handshake.guard, Guard::VerifyToken(_)))
     }
 
-    /// What a key needs in place of a secret.
+    /// Returns the key options that the provider's signature needs in place of a secret.
     pub fn options_for_signature(&self) -> &'static [&'static str] {
         self.verifier.algorithm().map_or(&[], |algorithm| algorithm.options())
     }

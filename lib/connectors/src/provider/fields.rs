@@ -23,7 +23,7 @@ pub struct File {
     pub description: String,
     pub format: Format,
     pub about: About,
-    // Those of `Alternative` once more, since a flattened field would lose its line.
+    // These repeat the fields of `Alternative`, because `#[serde(flatten)]` would lose their line numbers.
     pub algorithm: Option<Spanned<Algorithm>>,
     pub key: Option<KeyFormat>,
     pub key_prefix: Option<String>,
@@ -125,7 +125,7 @@ impl TryFrom<u16> for Status {
     }
 }
 
-/// A value that is read from text, so that its error has a line.
+/// A value parsed from a string during deserialization, so that a parse error gets a line number.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Checked<T>(pub T);
 
@@ -135,7 +135,7 @@ impl<'de, T: std::str::FromStr<Err: std::fmt::Display>> Deserialize<'de> for Che
     }
 }
 
-/// An untagged enum would hide why an element is wrong.
+/// Deserializes one string or a list of them. An untagged enum would hide why an element is invalid.
 fn one_or_more<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     struct OneOrMore<T>(std::marker::PhantomData<T>);
 

@@ -1,4 +1,4 @@
-//! From a provider's file to a `Provider`, or to the line that is wrong with it.
+//! Parses and validates a provider's TOML file into a `Provider`. Errors name the line at fault.
 
 use hookmill_proto::quote;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
@@ -21,7 +21,7 @@ use crate::template::{Piece, Template};
 /// The name and the file of each folder in `providers/`, in order of name.
 pub static BUILT_IN_FILES: &[(&str, &str)] = &include!(concat!(env!("OUT_DIR"), "/providers.rs"));
 
-/// A byte of the file, and what is wrong there.
+/// A byte offset in the file, and what is wrong there.
 struct Problem(usize, String);
 
 fn problem<T>(at: usize, cause: impl ToString) -> Result<T, Problem> {
@@ -32,7 +32,8 @@ fn start<T>(field: &Spanned<T>) -> usize {
     field.span().start
 }
 
-/// Tells a provider's file from a jq filter. The first line of one is `name = …` or `[name]`, which would be of no use in jq.
+/// Whether the source is a provider's file and not a jq filter. A file's first line, comments aside, is `name = …` or
+/// `[name]`, which would be useless in jq.
 pub fn is_provider_file(source: &str) -> bool {
     let mut lines = source.trim_start_matches('\u{feff}').lines().map(str::trim);
     let first = lines.find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or_default();
@@ -46,7 +47,7 @@ pub fn is_provider_file(source: &str) -> bool {
     }
 }
 
-/// Its filter is not compiled.
+/// Parses a provider's file without compiling its filter. `check_provider_file` checks the filter too.
 pub fn parse(source: &str) -> Result<Provider, String> {
     read(source).and_then(provider).map_err(|problem| explained(source, problem))
 }

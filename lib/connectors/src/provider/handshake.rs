@@ -1,4 +1,4 @@
-//! A request by which a provider tries a URL, and the answer that it expects.
+//! Handshakes: the requests by which a provider verifies a webhook URL, and the answers that it expects.
 
 use std::borrow::Cow;
 
@@ -21,6 +21,7 @@ pub enum Expected {
     Text(String),
 }
 
+/// How a handshake is authenticated before it is answered.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Guard {
@@ -74,7 +75,7 @@ impl Handshake {
         self.method == inbound.method && self.conditions.iter().all(may_hold) && self.conditions.iter().all(holds)
     }
 
-    /// `key` is the one that signed the request, if any did.
+    /// Builds the reply. `key` is the signing key that verified the request, if any.
     pub fn answer(&self, inbound: &Inbound<'_>, key: Option<&[u8]>) -> Result<Reply, SignatureError> {
         let is_json = self.content_type.as_ref().is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
         let mut reply =
@@ -90,7 +91,7 @@ impl Handshake {
     }
 }
 
-/// Text that neither JSON nor a form would escape, and that is no position in an array.
+/// Whether the text must appear literally in a body: neither JSON nor a form escapes it, and it is not an array index.
 fn is_word(text: &str) -> bool {
     text.starts_with(char::is_alphabetic)
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))

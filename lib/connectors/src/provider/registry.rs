@@ -12,7 +12,7 @@ static REGISTRY: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
 });
 
 pub struct Builtin {
-    /// As in `/webhooks/NAME`. It goes into event ids, so it never changes.
+    /// The name in `/webhooks/NAME`. It goes into event ids, so it must never change.
     pub name: &'static str,
     pub source: &'static str,
     provider: OnceLock<Provider>,
@@ -25,7 +25,7 @@ impl Builtin {
     }
 }
 
-/// In the order of their names.
+/// Returns the built-in providers, sorted by name.
 pub fn builtins() -> &'static [Builtin] {
     &REGISTRY
 }

@@ -13,7 +13,7 @@ use subtle::ConstantTimeEq;
 
 use super::scheme::Encoding;
 
-/// Each public-key signature costs a pass over the body, and a stranger chooses how many there are.
+/// Each public-key signature costs a pass over the body, and an unauthenticated sender chooses how many there are.
 const MAX_PUBLIC_KEY_SIGNATURES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -106,7 +106,7 @@ impl Algorithm {
         }
     }
 
-    /// What a key needs in place of a secret.
+    /// Returns the key options that this algorithm needs in place of a secret.
     pub fn options(self) -> &'static [&'static str] {
         match self {
             Self::Paypal => &["webhook_id"],
@@ -124,7 +124,7 @@ fn p256_point(key: &[u8]) -> Option<&[u8]> {
     )
 }
 
-/// ring checks a point only when it uses it, and a key agreement is the one use that says no to nothing else.
+/// ring validates a point only when it uses it. A key agreement is the one use that can fail for no other reason.
 fn is_on_curve(point: &[u8]) -> bool {
     let theirs = agreement::UnparsedPublicKey::new(&ECDH_P256, point);
     EphemeralPrivateKey::generate(&ECDH_P256, &SystemRandom::new())

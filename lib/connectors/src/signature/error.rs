@@ -10,7 +10,7 @@ pub enum SignatureError {
     Missing { place: String },
     #[error("the {place} is malformed: expected {expected}")]
     Malformed { place: String, expected: String },
-    /// The signature itself was right.
+    /// The signature matched, but its timestamp is outside the allowed window.
     #[error("the signed timestamp is more than {window_seconds} s from this server's clock")]
     Stale { window_seconds: u64 },
     /// `hint` is empty, or ends the sentence with a cause that is particular to the provider.
@@ -41,7 +41,7 @@ impl SignatureError {
         Self::Malformed { place: place.to_string(), expected: expected.to_string() }
     }
 
-    /// Success if any of `verdicts` is one, and otherwise the failure that came nearest.
+    /// Succeeds if any of `verdicts` does. Otherwise it returns the error of the check that got furthest.
     pub(crate) fn best_of(verdicts: impl Iterator<Item = Result<(), Self>>) -> Result<(), Self> {
         let nearness = |error: &Self| match error {
             Self::NoSecret => 0,

@@ -8,7 +8,7 @@ use super::error::SignatureError;
 use super::scheme::Encoding;
 use crate::request::Inbound;
 
-/// Not yet verified.
+/// A parsed token whose signature has not been verified.
 pub struct Jwt<'a> {
     pub header: Value,
     pub claims: Value,
@@ -17,7 +17,8 @@ pub struct Jwt<'a> {
 }
 
 impl<'a> Jwt<'a> {
-    /// The token in that header. Its algorithm is the caller's choice, never the token's.
+    /// Parses the token in the header `name`. The caller fixes the algorithm, and a token that names another is
+    /// refused.
     pub fn in_header(inbound: &Inbound<'a>, name: &str, algorithm: &str) -> Result<Self, SignatureError> {
         let place = format!("{name} header");
         let value = inbound.header(name).ok_or_else(|| SignatureError::missing(&place))?;

@@ -21,13 +21,13 @@ pub struct Method {
     pub key_prefix: String,
     pub from: Vec<Place>,
     pub split: Option<char>,
-    /// At least one, which may be empty.
+    /// The prefixes that a signature may have. There is always at least one, which may be the empty string.
     pub prefixes: Vec<String>,
-    /// None where the place holds the secret itself.
+    /// The signature's encoding, or None if the request carries the secret itself.
     pub encoding: Option<Encoding>,
     pub signed: Template,
     pub timestamp: Option<Timestamp>,
-    /// The path of an array.
+    /// The path of an array in the body whose elements are each signed separately.
     pub each: Option<String>,
     pub mode: Option<String>,
     pub for_secrets: Option<String>,
@@ -39,7 +39,7 @@ pub struct Timestamp {
     pub from: Place,
     #[serde(default)]
     unit: TimeUnit,
-    /// In seconds, either way.
+    /// How many seconds the timestamp may differ from now, in either direction. None turns the check off.
     tolerance: Option<u64>,
 }
 
@@ -114,7 +114,8 @@ impl Method {
                 Piece::Timestamp => Ok(time[..].into()),
                 Piece::Place(Place::Body) => Ok(body.into()),
                 Piece::Place(Place::Url) => Ok(url.as_bytes().into()),
-                // Where it is all that is signed, a signature of nothing would do for any body.
+                // A missing JSON field is signed as empty, unless it is the whole template: a signature of empty text
+                // would then pass for any such body.
                 Piece::Place(place @ Place::Json(_)) if self.signed.0.len() > 1 => {
                     Ok(place.value(inbound, element).unwrap_or_default())
                 }
@@ -126,7 +127,7 @@ impl Method {
             return Err(twilio::WRONG_URL);
         }
         SignatureError::unless(is_signed)?;
-        // After the signature, so that "stale" points at a clock and never hides a wrong secret.
+        // The time is checked after the signature, so that a "stale" error never hides a wrong secret.
         self.timestamp.as_ref().map_or(Ok(()), |timestamp| timestamp.check(&time, inbound.now))
     }
 

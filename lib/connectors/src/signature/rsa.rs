@@ -1,6 +1,7 @@
 //! The providers whose public keys have to be fetched: Amazon SNS, PayPal and Google Pub/Sub.
 //!
-//! Nothing here fetches. It says which URL a request may rightly name, and checks the signature once the keys are at hand.
+//! This module does no I/O. It validates the URL of the keys, and checks the signature once the caller has fetched
+//! them.
 
 use std::ops::Range;
 
@@ -23,7 +24,7 @@ const GOOGLE_SKEW_SECONDS: u64 = 300;
 
 #[derive(Clone, Debug)]
 pub struct RsaKey {
-    /// Empty for a certificate's.
+    /// The key's id in a key set. It is empty for a key from a certificate.
     pub id: String,
     pub modulus: Vec<u8>,
     pub exponent: Vec<u8>,
@@ -32,9 +33,9 @@ pub struct RsaKey {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyDocument {
-    /// In PEM, trusted for the host that served it.
+    /// A PEM certificate, trusted because of the host that served it.
     Certificate,
-    /// In PEM. It must lead to a public authority, and name a host under this domain.
+    /// A PEM certificate chain. It must lead to a public authority, and name a host under this domain.
     Chain { domain: &'static str },
     /// A JSON Web Key Set.
     KeySet,
@@ -45,7 +46,8 @@ pub struct RsaSignature {
     pub url: String,
     pub document: KeyDocument,
     pub key_id: String,
-    /// Where the signature covers only a weak checksum of the body: an id that must never return with another body.
+    /// Set if the signature covers only a weak checksum of the body. The same id must never be accepted with another
+    /// body.
     pub transmission_id: Option<String>,
     parameters: &'static RsaParameters,
     message: String,
@@ -53,7 +55,7 @@ pub struct RsaSignature {
 }
 
 impl RsaSignature {
-    /// None for an algorithm that needs no fetch.
+    /// Reads the request's signature. Returns None if the algorithm does not use fetched keys.
     pub(crate) fn of(algorithm: Algorithm, inbound: &Inbound<'_>) -> Option<Result<Self, SignatureError>> {
         match algorithm {
             Algorithm::Paypal => Some(Self::of_paypal(inbound)),
@@ -134,7 +136,7 @@ impl RsaSignature {
     }
 }
 
-/// For a message from SNS that has been verified: the URL whose GET starts the subscription, if it asks for that.
+/// Returns the URL to GET if the message asks to confirm an SNS subscription. Verify the message first.
 pub fn sns_subscribe_url(inbound: &Inbound<'_>) -> Result<Option<String>, SignatureError> {
     if field(inbound, "Type").is_none_or(|kind| kind != "SubscriptionConfirmation") {
         return Ok(None);
@@ -144,7 +146,7 @@ pub fn sns_subscribe_url(inbound: &Inbound<'_>) -> Result<Option<String>, Signat
     url.map(Some).ok_or(Untrusted("the SubscribeURL is not that of SNS in the topic's region"))
 }
 
-/// With its final slash.
+/// Returns the base URL of SNS in the topic's region, with a trailing slash.
 fn sns_origin(inbound: &Inbound<'_>) -> Result<String, SignatureError> {
     let is_region =
         |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
@@ -157,7 +159,8 @@ fn sns_origin(inbound: &Inbound<'_>) -> Result<String, SignatureError> {
     }
 }
 
-/// A query or a further path could lead to a page that repeats what a stranger chose.
+/// Whether the URL is a plain file name directly under `folder`. A query or a deeper path could reach a page that
+/// echoes an attacker's content.
 fn is_a_file_in(url: &str, folder: &str) -> bool {
     let is_plain = |name: &str| {
         name.starts_with(char::is_alphanumeric)

@@ -23,7 +23,7 @@ pub fn check_pasting(secret: &str) -> Result<(), String> {
     }
 }
 
-/// Such as a line of a `.env` file. Base64 has `=` only at its end.
+/// Whether the secret looks like `NAME=value` from a `.env` file. Base64 does not, as it has `=` only at its end.
 fn is_assignment(secret: &str) -> bool {
     let (name, value) = secret.strip_prefix("export ").unwrap_or(secret).split_once('=').unwrap_or_default();
     let is_name = name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');

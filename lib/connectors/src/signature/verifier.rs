@@ -20,7 +20,7 @@ pub const MODE: &str = "mode";
 pub struct Verifier {
     /// Empty for a sender that does not sign.
     pub methods: Vec<Method>,
-    /// Why a secret with that start is refused.
+    /// Maps each prefix that marks the wrong kind of secret to the reason for refusing it.
     pub wrong_secrets: BTreeMap<String, String>,
     pub answers_webhook_challenge: bool,
 }
@@ -56,7 +56,8 @@ impl Verifier {
         in_mode.filter(move |method| method.for_secrets.as_ref() == start)
     }
 
-    /// Any one of `secrets` will do. With none, nothing passes.
+    /// Verifies the request against each of `secrets`, of which one must match. Providers with public keys use
+    /// `fetched` instead.
     pub fn verify(&self, inbound: &Inbound<'_>, secrets: &[&str], fetched: &[RsaKey]) -> Result<(), SignatureError> {
         let algorithm = self.algorithm().ok_or(SignatureError::Untrusted(
             "the key demands its connector's signature, and the connector has none",

@@ -48,7 +48,7 @@ struct Header {
     name: String,
     #[prost(uint32, tag = "2")]
     format: u32,
-    /// Random.
+    /// A random id, by which a repeated restore recognises the same backup.
     #[prost(fixed64, tag = "3")]
     id: u64,
 }
@@ -71,7 +71,7 @@ impl Rows {
     }
 }
 
-/// Of one partition. Records whose data had been deleted are left out.
+/// Records of one partition that were not yet handled when the backup began. Those of deleted data are left out.
 #[derive(Clone, PartialEq, Message)]
 struct Tail {
     #[prost(string, tag = "1")]
@@ -94,7 +94,7 @@ struct History {
 struct End {
     #[prost(message, required, tag = "1")]
     catalog: CatalogEdit,
-    /// Above every offset in the file.
+    /// An offset above every offset in the file. A restore subtracts it to make them all negative.
     #[prost(int64, tag = "2")]
     end_offset: i64,
     /// The embedded back end's own `secrets.key`, which a copy of its folder would hold too.

@@ -1,7 +1,7 @@
 //! Restoring a backup into an empty namespace.
 //!
-//! The whole file is checked before anything is written, and the catalog is written last. Until then no app can be seen,
-//! so a restore that is interrupted can be run again.
+//! The whole file is checked before anything is written, and the catalog is written last. Until then no app can be
+//! seen, so a restore that is interrupted can be run again.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 use super::{Content, End, Entry, FORMAT, NAME, Tail};
 use crate::{InputFile, Ops, OpsError, Result, blocking};
 
-/// More than the largest event beside a full message of others.
+/// Leaves room for the largest event plus a full entry of other rows.
 const MAX_ENTRY_BYTES: u64 = 256 << 20;
 const LOADS_AT_ONCE: usize = 2;
 
@@ -34,7 +34,7 @@ pub struct Restored {
     pub events: u64,
 }
 
-/// What a first reading of the whole file tells.
+/// The result of the first pass, which validates the whole file.
 struct Checked {
     file: Box<dyn Read + Send>,
     id: u64,
@@ -114,7 +114,7 @@ fn check_empty(here: &Snapshot, saved: &Snapshot) -> hookmill_catalog::Result<()
 }
 
 impl Ops {
-    /// `attribute` says in the edit of the catalog who made it.
+    /// Restores a backup. `attribute` records in the catalog edit who made the restore.
     pub async fn restore(&self, input: InputFile, attribute: impl Fn(&mut Edit<'_>) + Sync) -> Result<Restored> {
         check_empty(&*self.catalog.refresh().await?, &Snapshot::default())?;
         let Checked { file, id, end, rewritten } = blocking(move || check(input)).await?;

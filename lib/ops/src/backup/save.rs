@@ -19,7 +19,7 @@ fn broken_off<T>(_: T) -> OpsError {
 }
 
 impl Ops {
-    /// Sends the file's bytes. It holds all that was acknowledged before this call.
+    /// Streams a backup to `file`. The backup holds everything that was acknowledged before this call.
     pub async fn back_up(&self, secrets_keys: String, file: Sender<Result<Bytes>>) -> Result<()> {
         let (entries, receiver) = mpsc::channel(1);
         let (saved, compressed) =
@@ -37,7 +37,7 @@ impl Ops {
         let (disconnections, started) = (self.store.disconnections(), self.queue.committed(Group::Sink).await?);
         self.save_rows(&entries).await?;
 
-        // Every delivery before these ends has all of its results before those.
+        // After the drain, every delivery before `deliveries` has all of its results before `ends`.
         let deliveries = self.queue.offsets(&[Topic::Deliveries], Position::End).await?;
         self.drain(Group::Converter).await?;
         let ends = self.queue.offsets(Group::Sink.topics(), Position::End).await?;
@@ -93,7 +93,7 @@ impl Ops {
     }
 }
 
-/// Without the results of deliveries from `ends` on, of which some may be missing, and without deleted data.
+/// Builds a tail from a run. It omits deleted data, and the possibly incomplete results of deliveries from `ends` on.
 fn tail_of(Run { topic, partition, records }: Run, snapshot: &Snapshot, ends: &[i64]) -> Tail {
     let is_early = |partition: u16, offset| offset < ends[usize::from(partition) % ends.len()];
     let is_kept = |arrival: Arrival<'_>| snapshot.scope_of(arrival).is_some();

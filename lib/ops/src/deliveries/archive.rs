@@ -13,13 +13,14 @@ use serde::{Deserialize, Serialize};
 use super::KnownDelivery;
 use crate::{Ops, Result};
 
-/// Reading past this many records of others costs less than starting again behind them.
+/// Skipping up to this many unwanted records is cheaper than opening a new reader after them.
 const MAX_GAP: i64 = 2000;
 const STEP_BYTES: usize = 4 << 20;
 const SAMPLED_RECORDS: i64 = 200;
 
+/// The result of looking up a delivery's body. `Withheld` means that it was discarded or erased.
 pub enum Body {
-    /// With the items that have been emptied, in order.
+    /// The delivery, and the sorted positions of the items that were redacted from it.
     Kept(Box<Delivery>, Vec<u32>),
     Withheld,
     OlderThanArchive,
@@ -56,14 +57,14 @@ impl Body {
     }
 }
 
-/// The bodies of some deliveries, a few at a time and in no certain order.
+/// Reads the bodies of some deliveries, a few at a time and in no particular order.
 pub struct Bodies {
     ops: Ops,
-    /// By partition, and then by offset.
+    /// The deliveries still to read, by partition and then by offset.
     wanted: Vec<BTreeMap<i64, KnownDelivery>>,
-    /// Not on the topic. A dead letter's body is in the store too.
+    /// The deliveries that the topic no longer holds. Those with dead letters still have a body in the store.
     older: Vec<KnownDelivery>,
-    /// With the offsets at which it ends.
+    /// The current reader, and the offset at which it stops in each partition.
     reader: Option<(Reader, Vec<i64>)>,
 }
 
@@ -85,7 +86,7 @@ impl Bodies {
                 for record in run.records {
                     let Some(known) = self.wanted[usize::from(run.partition)].remove(&record.offset) else { continue };
                     bytes += record.payload.len();
-                    // A copy, since the payload may be a slice of a whole batch of others' records.
+                    // The payload is copied, since a slice would keep its whole batch in memory.
                     match Delivery::read(record.payload.to_vec().into())
                         .ok()
                         .filter(|delivery| delivery.receipt == known.receipt.as_bytes()[..])
@@ -157,7 +158,7 @@ impl Ops {
         Ok(bodies)
     }
 
-    /// The time from which the archive is whole. None if nothing has been trimmed from it.
+    /// Returns the time from which the archive is complete, or None if nothing has been trimmed from it.
     pub async fn archive_since(&self) -> Result<Option<Millis>> {
         Ok(self.chore_report().await?.archive_since)
     }

@@ -1,4 +1,5 @@
-//! Deliveries in any state. The store's receipts are their index, and the deliveries topic is the archive of their bodies.
+//! Deliveries in any state. The store's receipts are their index, and the deliveries topic is the archive of their
+//! bodies.
 
 mod archive;
 mod pending;
@@ -15,23 +16,24 @@ pub use self::reconvert::{EventDiff, Reconverted};
 pub(crate) use self::reconvert::{Mode, Reconverter};
 use crate::{Ops, Result, Selection};
 
-/// Which deliveries are meant: those that meet every condition given.
+/// Selects the deliveries that meet every condition given.
 #[derive(Clone, Debug, Default)]
 pub struct DeliverySelection {
     pub common: Selection,
     pub state: Option<DeliveryState>,
-    /// Of the filter that last converted them; 0 for none.
+    /// The version of the filter that last converted the delivery, or 0 for no filter.
     pub version: Option<u32>,
-    /// Those that have been converted again count whatever their state and version are now.
+    /// Also selects deliveries that have been reconverted, whatever their state and version are now.
     pub or_reconverted: bool,
 }
 
+/// A delivery's status and position on the topic, without its body.
 #[derive(Clone, Debug)]
 pub struct KnownDelivery {
     pub scope: Scope,
     pub receipt: Receipt,
     pub delivery_status: DeliveryStatus,
-    /// On the deliveries topic. It is negative after a restore.
+    /// The offset on the deliveries topic. It is negative for a delivery restored from a backup.
     offset: i64,
 }
 
@@ -55,7 +57,7 @@ impl Selection {
         self.since.max(named().min()).unwrap_or(0)..end
     }
 
-    /// By the conditions that need no body.
+    /// Whether a delivery meets the conditions on time, connector and id, which need no body.
     pub fn allows(&self, receipt: Receipt, connector: &str) -> bool {
         self.times().contains(&receipt.received_at())
             && self.connector.as_deref().is_none_or(|wanted| wanted == connector)
@@ -63,19 +65,20 @@ impl Selection {
     }
 }
 
-/// The selected deliveries in order of time. The text to search for is left to whoever reads their bodies.
+/// The selected deliveries in order of time. The `contains` condition is not applied: it is left to the caller, which
+/// reads the bodies.
 pub struct DeliveryStream {
     ops: Ops,
     selection: DeliverySelection,
     scan: Option<ReceiptScan>,
     read: VecDeque<KnownDelivery>,
     newest_first: bool,
-    /// The last that was looked at.
+    /// The last receipt examined, from which a later stream can resume.
     pub reached: Option<Receipt>,
 }
 
 impl DeliveryStream {
-    /// Looks at up to `most` more deliveries, of which none may be selected. None at the end.
+    /// Examines up to `most` more deliveries and returns the selected ones, which may be none. Returns None at the end.
     pub async fn step(&mut self, most: usize) -> Result<Option<Vec<KnownDelivery>>> {
         while self.read.len() < most
             && let Some(scan) = &mut self.scan
@@ -120,7 +123,7 @@ impl Ops {
         })
     }
 
-    /// It starts past `reached`.
+    /// Streams the selected deliveries, resuming after the receipt `reached`.
     pub async fn deliveries(
         &self,
         selection: &DeliverySelection,
@@ -166,7 +169,7 @@ impl Ops {
     /// One delivery, even if it has no outcome yet.
     pub async fn delivery(&self, receipt: Receipt) -> Result<Option<(KnownDelivery, Body)>> {
         let common = Selection { ids: vec![hookmill_model::LetterId { receipt, item: None }], ..Selection::default() };
-        // It may get its outcome between the two looks.
+        // The store is checked twice, because the delivery may get its outcome while the topic is searched.
         for state in [None, Some(DeliveryState::Pending), None] {
             let selection = DeliverySelection { common: common.clone(), state, ..DeliverySelection::default() };
             if let Some(page) =

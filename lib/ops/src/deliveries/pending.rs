@@ -9,7 +9,7 @@ use hookmill_queue::{Group, Position, Topic};
 use super::KnownDelivery;
 use crate::{Ops, Result, Selection};
 
-/// Of a longer backlog, the newest are listed.
+/// If more deliveries are pending, only the newest are listed.
 const MAX_PENDING: usize = 100_000;
 
 impl Ops {

@@ -1,7 +1,7 @@
-//! Converting deliveries again with their connectors as they are now, or saying what that would change.
+//! Reconverting deliveries with their current connectors, or previewing what that would change.
 //!
-//! A reconvert publishes the changes to events, and then a record that gives the delivery its new outcome. Both follow from
-//! what is stored, so it is safe to interrupt, to repeat and to run twice at once.
+//! A reconvert publishes the changes to events, and then a record that gives the delivery its new outcome. Both follow
+//! from what is stored, so it is safe to interrupt, to repeat and to run twice at once.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -24,7 +24,7 @@ use crate::conversions::Conversions;
 use crate::letters::add_cause;
 use crate::{Accepted, Ops, OpsError, Result, StillFailing};
 
-/// Each page costs a new reader of the topic.
+/// Pages are large because each one opens a new reader of the topic.
 const PAGE_DELIVERIES: usize = 16_384;
 const IDS_PER_READ: usize = 2048;
 const MAX_DIFFS: usize = 5;
@@ -62,7 +62,7 @@ pub struct Reconverted {
 }
 
 impl Reconverted {
-    /// Takes in the preview that went on from this one.
+    /// Merges in the preview of the next page.
     pub fn extend(&mut self, later: Self) {
         (self.deliveries, self.changed, self.unchanged) =
             (self.deliveries + later.deliveries, self.changed + later.changed, self.unchanged + later.unchanged);
@@ -77,15 +77,15 @@ impl Reconverted {
 pub(crate) enum Mode {
     Preview,
     Write,
-    /// A letter that fails again counts an attempt.
+    /// Like `Write`, but always publishes an outcome, so a letter that fails again counts another attempt.
     Replay,
 }
 
-/// A delivery as its connector converts it now.
+/// A delivery, with the result of converting it again with its current connector.
 struct Again {
     known: KnownDelivery,
     delivery: Delivery,
-    /// Discarded or erased, and so left as they are.
+    /// The positions of the items that were discarded or erased, which a reconvert leaves alone.
     withheld: Vec<u32>,
     conversion: Conversion,
 }
@@ -106,7 +106,8 @@ impl Again {
         self.known.delivery_status.stored.iter().map(|(item, id)| (*item, id.clone().into()))
     }
 
-    /// A filter may derive an erased id that the body does not hold, and a retry may have brought the body again.
+    /// Drops new events about erased entities. Redacting the body is not enough: a filter may derive an id that the
+    /// body does not contain, and a sender's retry may have delivered the body again.
     fn leave_out_erased(&mut self, snapshot: &Snapshot, lookups: &Lookups) {
         let KnownDelivery { scope, receipt, offset, .. } = self.known;
         let was_deleted =
@@ -246,7 +247,8 @@ impl Reconverter {
         })
     }
 
-    /// The delivery as a gateway would tag it now, and its filter. None if it has no connector any more.
+    /// Tags the delivery as a gateway would now, and returns it with its filter's source. Returns None if its connector
+    /// no longer exists.
     fn retagged(
         &self,
         mut delivery: Delivery,
@@ -391,7 +393,7 @@ impl Reconverter {
 }
 
 impl Ops {
-    /// Without what is older than the archive, unless it is named.
+    /// Narrows the selection to the times that the archive still covers, unless it lists deliveries by id.
     async fn archived(&self, selection: &DeliverySelection) -> Result<DeliverySelection> {
         let mut selection = selection.clone();
         if selection.state == Some(hookmill_model::DeliveryState::Pending) {
@@ -402,8 +404,8 @@ impl Ops {
         Ok(selection)
     }
 
-    /// Runs `candidate`, or else each connector as it is now, over the newest selected deliveries before `before`: about
-    /// `most`, or as many as `patience` allows.
+    /// Previews a reconvert of the newest selected deliveries before `before`, with the filter `candidate` or else
+    /// their current connectors. It stops after about `most` deliveries, or once `patience` has elapsed.
     pub async fn preview_deliveries(
         &self,
         selection: &DeliverySelection,
@@ -417,7 +419,7 @@ impl Ops {
             Reconverter { candidate, ..Reconverter::new(self, Mode::Preview, selection.common.contains.as_deref())? };
         let (started, mut stream) =
             (Instant::now(), self.deliveries(&self.archived(selection).await?, true, before).await?);
-        // Pages grow, so that a slow filter is found out on a short one.
+        // Pages start small and grow, so that a slow filter does not overrun the timeout by much.
         let (mut page_size, mut reached) = (if before.is_some() { 512 } else { 8 }, None);
         while let Some(page) = stream.step(page_size).await? {
             if reached.is_some() && (reconverter.counts.deliveries >= most || started.elapsed() > patience) {
@@ -429,7 +431,8 @@ impl Ops {
         Ok(reconverter.counts)
     }
 
-    /// Oldest first, so that of two copies the first still wins. It goes on from `earlier`, and returns once all is stored.
+    /// Reconverts the selected deliveries, oldest first so that the first of two copies still wins. It resumes from
+    /// `earlier`, and returns once everything is stored.
     pub async fn reconvert(
         &self,
         selection: &DeliverySelection,
@@ -440,7 +443,7 @@ impl Ops {
         let selection = self.archived(selection).await?;
         let counts = self.reconvert_once(&selection, rate, earlier, report).await?;
         if counts.has_freed_ids && counts.has_copies {
-            // An id that one delivery found taken may have been given up by a later one.
+            // A second pass is needed: an id that one delivery found taken may have been freed by a later one.
             self.reconvert_once(
                 &DeliverySelection { or_reconverted: true, ..selection },
                 rate,

@@ -12,20 +12,20 @@ use reqwest::{Client, Url};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const ANSWER_START_BYTES: usize = 200;
-/// More of an answer is not read, at the price of its connection.
+/// A response is read only up to this size. Stopping early means that its connection cannot be reused.
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 
-/// For any address, and for public ones only. They share no connection.
+/// Two clients with separate connection pools: the first may dial any address, and the second only public ones.
 static CLIENTS: LazyLock<[reqwest::Result<Client>; 2]> = LazyLock::new(|| {
     [false, true].map(|is_public_only| hookmill_egress::direct_client(is_public_only).timeout(TIMEOUT).build())
 });
 
 #[derive(Clone, Debug)]
 pub struct Failure {
-    /// None if no answer came.
+    /// The HTTP status, or None if there was no response.
     pub status: Option<u16>,
     pub retry_after: Option<Duration>,
-    /// It holds no credential.
+    /// Describes the failure, with credentials removed.
     pub message: String,
 }
 
@@ -40,7 +40,7 @@ pub fn parse_url(text: &str, is_public_only: bool) -> Result<Url, String> {
     Ok(url)
 }
 
-/// Lines of `name: value`. No error repeats one.
+/// Parses lines of `name: value`. Errors never quote a value, which may be a credential.
 pub fn parse_headers(text: &str) -> Result<HeaderMap, String> {
     let header = |(line, number): (&str, usize)| {
         let parsed = line.split_once(':').and_then(|(name, value)| {
@@ -83,7 +83,7 @@ impl Endpoint {
         Ok(Self { destination, client, url, headers })
     }
 
-    /// Any 2xx is a success. Returns its status.
+    /// Signs and posts the body, and returns the status if it is a 2xx.
     pub async fn send(&self, webhook_id: &str, body: Bytes) -> Result<u16, Failure> {
         let now = hookmill_clock::now();
         let timestamp = (now / 1000).to_string();
@@ -121,7 +121,7 @@ impl Endpoint {
         Err(Failure { status: Some(status.as_u16()), retry_after, message: format!("it answered {status}: {start:?}") })
     }
 
-    /// An error page often repeats the path or a header.
+    /// Removes the URL's and the headers' credentials from a response, since error pages often echo them.
     fn without_credentials(&self, text: String) -> String {
         const MIN_BYTES: usize = 6;
         let headers =
@@ -135,7 +135,7 @@ impl Endpoint {
     }
 }
 
-/// Seconds, or a date.
+/// Parses a `Retry-After` value, which is a number of seconds or an HTTP date.
 fn delay_in(retry_after: &str) -> Option<Duration> {
     let until_date = || httpdate::parse_http_date(retry_after).ok()?.duration_since(SystemTime::now()).ok();
     retry_after.trim().parse().map(Duration::from_secs).ok().or_else(until_date)

@@ -1,4 +1,4 @@
-//! What the forwarder and the operators' use cases share of destinations: calling one, its progress and its dead letters.
+//! Code for destinations that the forwarder and the use cases share: sending, progress and dead letters.
 
 mod client;
 
@@ -24,7 +24,7 @@ use crate::{EventFilter, Found, Ops, OpsError, Result, blocking};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Forwarded {
-    /// Every change before it has been taken, skipped or set aside. None until it has moved.
+    /// The feed cursor, or None until it first advances. Every earlier change was delivered, skipped or set aside.
     pub cursor: Option<String>,
     pub sent: u64,
     pub retrying: u64,
@@ -55,7 +55,7 @@ pub struct Forwarding {
     pub letter: Option<LetterId>,
 }
 
-/// What a destination's filter makes of changes. It has a process of its own, so a slow one holds up no other.
+/// Runs a destination's filter on changes. Each has its own filter process, so a slow filter delays no other.
 #[derive(Default)]
 pub struct Reshaper(Arc<Mutex<Converter>>);
 
@@ -91,12 +91,13 @@ impl Ops {
         Ok(self.store.document(Collection::Destinations, &destination.id.to_string()).await?.unwrap_or_default())
     }
 
-    /// By the destination's id.
+    /// Returns every destination's progress, keyed by its id.
     pub async fn all_forwarded(&self) -> Result<foldhash::HashMap<String, Forwarded>> {
         Ok(self.store.documents(Collection::Destinations).await?)
     }
 
-    /// How many have said lately that they are alive. A clock that is a minute off miscounts, and changes nothing else.
+    /// Counts the forwarders with a heartbeat in the last minute. Clock skew can make the count wrong, but affects
+    /// nothing else.
     pub async fn forwarders(&self) -> Result<usize> {
         if self.queue.is_embedded() {
             return Ok(self.queue.workers(hookmill_queue::Group::Sink).await?);
@@ -105,13 +106,13 @@ impl Ops {
         Ok(beats.values().filter(|micros| self.clock.now() - **micros / 1000 < 60_000).count())
     }
 
-    /// From where the destination has come.
+    /// Opens the feed at the destination's cursor, or at its starting point if it has no cursor yet.
     pub async fn feed_for(&self, destination: &Destination, progress: &Forwarded) -> Result<crate::Feed> {
         self.feed(destination.app, &destination.channel, progress.cursor.as_deref().or(destination.start.as_deref()))
             .await
     }
 
-    /// Makes a change a dead letter. Doing so twice makes one.
+    /// Turns a change that could not be delivered into a dead letter. It is idempotent.
     pub async fn give_up(
         &self,
         scope: Scope,
@@ -163,7 +164,8 @@ impl Ops {
         }
     }
 
-    /// Whether its event has been written or deleted since, so that sending it would leave the receiver wrong.
+    /// Whether the change's event has since been rewritten or deleted, so that sending it would give the receiver stale
+    /// data.
     async fn is_superseded(&self, scope: Scope, change: &[u8]) -> Result<bool> {
         let parsed = || {
             let change = Object::parse(str::from_utf8(change).ok()?).ok()?;
@@ -180,7 +182,7 @@ impl Ops {
         })
     }
 
-    /// For a change that was read ahead, and may be about someone who has been erased since.
+    /// Whether a change is about someone who was erased after the change was read from the feed.
     pub async fn is_erased_since(&self, scope: Scope, change: &[u8]) -> Result<bool> {
         let snapshot = self.snapshot();
         let is_theirs = snapshot
@@ -190,7 +192,7 @@ impl Ops {
         Ok(is_theirs && self.is_superseded(scope, change).await?)
     }
 
-    /// Sends a letter's change once more, through the destination as it is now. Returns the record of what came of it.
+    /// Resends a letter's change with the destination's current settings, and returns a record of the outcome.
     pub(crate) async fn send_again(&self, scope: Scope, letter: Delivery, reshaper: &Reshaper) -> Result<Delivery> {
         let undelivered = |message: String| ConnectorError::new(Reason::Undelivered, "", message);
         let destination = self
@@ -219,7 +221,7 @@ impl Ops {
         Ok(self.with_outcome(scope, Purpose::Reconvert, letter, error))
     }
 
-    /// Where an event went.
+    /// Reports the state of an event at each destination of its channel.
     pub async fn forwardings(&self, scope: Scope, event: &Found) -> Result<Vec<Forwarding>> {
         let (snapshot, id, position) = (self.snapshot(), EventId::from(event.id()?), event.row.position()?);
         let mut forwardings = Vec::new();

@@ -1,4 +1,4 @@
-//! A reader's place in the feed, as text that it keeps.
+//! A reader's position in the feed, and its encoding as text for the reader to keep.
 
 use std::fmt;
 
@@ -14,10 +14,10 @@ pub struct FeedCursor {
     /// A hash of the namespace, the app and the channel. It outlives a deletion of their data.
     #[prost(fixed32, tag = "1")]
     feed: u32,
-    /// The next to read in each partition of the events topic.
+    /// The next offset to read in each partition of the events topic.
     #[prost(int64, repeated, tag = "2")]
     pub(super) offsets: Vec<i64>,
-    /// It is still among the events that have no journal, and past `row_key` there.
+    /// Whether the reader is still among the events that predate the journal, where `row_key` is its position.
     #[prost(bool, tag = "3")]
     pub(super) is_before_journal: bool,
     #[prost(bytes = "vec", tag = "4")]
@@ -34,7 +34,7 @@ impl FeedCursor {
         Self { feed, offsets: vec![0; partitions.into()], ..Self::default() }
     }
 
-    /// Another cursor of the same feed. The error continues a sentence about it.
+    /// Parses a cursor, which must belong to the same feed as this one. The error text follows the words "the cursor".
     pub(super) fn read_like(&self, text: &str) -> Result<Self, &'static str> {
         let bytes = URL_SAFE_NO_PAD.decode(text).unwrap_or_default();
         let intact = bytes.split_last_chunk().filter(|(content, sum)| checksum(content) == **sum);
@@ -55,7 +55,8 @@ impl FeedCursor {
         self.row_key = row_key.map(|row_key| row_key.as_bytes().to_vec()).unwrap_or_default();
     }
 
-    /// Whether it lies past that event's write. `position` is None for an event that has no journal.
+    /// Whether the cursor is past that event's write. `position` is the write's offset, or None if it has no journal
+    /// entry.
     pub fn has_passed(&self, id: &EventId, row_key: RowKey, position: Option<i64>) -> bool {
         match position {
             Some(position) => position < self.offsets[usize::from(id.partition(self.offsets.len() as u16))],

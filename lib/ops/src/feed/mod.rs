@@ -20,9 +20,9 @@ pub use self::cursor::FeedCursor;
 pub(crate) use self::news::Waiters;
 use crate::{EventFilter, Found, Ops, OpsError, Result};
 
-/// How many events are read at once at first, when nothing is known of their size, and at most.
+/// The batch size for reading events: the initial one, used until their size is known, and the maximum.
 const EVENTS_PER_READ: (usize, usize) = (32, 2048);
-/// A waiting reader looks this often even without news, and sooner while it waits for a row.
+/// A waiting reader polls this often even if it is not woken. It uses `HELD_UP_LOOK` while a row is missing.
 const IDLE_LOOK: Duration = Duration::from_secs(20);
 const HELD_UP_LOOK: Duration = Duration::from_millis(100);
 
@@ -30,21 +30,21 @@ pub struct FeedChange {
     pub event_id: String,
     /// The whole change, as users get it.
     pub json: Bytes,
-    /// On the events topic; -1 for an event that has no journal.
+    /// The offset on the events topic, or -1 for an event that has no journal entry.
     pub offset: i64,
-    /// Tells it from other changes to its event.
+    /// Distinguishes this change from other changes to the same event.
     pub version: i64,
     pub stored_at: Millis,
     event: Option<Bytes>,
 }
 
 impl FeedChange {
-    /// As `export` writes it. None for a deletion.
+    /// Returns the event's JSON as `export` writes it, or None for a deletion.
     pub fn event(&self) -> Option<&Bytes> {
         self.event.as_ref()
     }
 
-    /// A deletion has no name, and passes. No names stand for all.
+    /// Whether the event's name is in `names`. An empty list matches everything, and a deletion always matches.
     pub fn is_named_one_of(&self, names: &[String]) -> bool {
         let name = |json: &Bytes| {
             Some(Object::parse(str::from_utf8(json).ok()?).ok()?.required_text("event").ok()?.into_owned())
@@ -57,7 +57,7 @@ impl FeedChange {
 #[derive(Clone, Default)]
 struct Lane {
     entries: VecDeque<JournalEntry>,
-    /// The offset up to which that is, and the journal's end when last asked.
+    /// `read` is the offset that reading has reached, and `end` is the journal's last known end.
     read: i64,
     end: i64,
 }
@@ -147,7 +147,7 @@ impl Ops {
 }
 
 impl Feed {
-    /// Past all that has been given. After an error, open the feed again from the cursor before it.
+    /// Returns the cursor after the changes returned so far. After an error, reopen the feed from the previous cursor.
     pub fn cursor(&self) -> &FeedCursor {
         &self.cursor
     }
@@ -157,7 +157,7 @@ impl Feed {
         self.is_held_up
     }
 
-    /// Up to `most` changes, and about `bytes`. It waits until `deadline` for the first.
+    /// Returns up to `most` changes and about `bytes` bytes, waiting until `deadline` if there are none yet.
     pub async fn next(&mut self, most: usize, bytes: usize, deadline: Instant) -> Result<Vec<FeedChange>> {
         let mut news = (deadline > Instant::now()).then(|| self.ops.news_of(self.scope.app()));
         loop {
@@ -170,7 +170,7 @@ impl Feed {
         }
     }
 
-    /// How many changes wait, up to about `most`. Some of them may turn out to be superseded.
+    /// Counts the unread changes, stopping at about `most`. Some of them may turn out to be superseded.
     pub async fn backlog(mut self, most: usize) -> Result<usize> {
         self.look_at_ends().await?;
         let (mut count, passing_gaps) = (0, vec![i64::MAX; self.lanes.len()]);
@@ -196,7 +196,7 @@ impl Feed {
         self.lanes = self.cursor.offsets.iter().map(|offset| Lane { read: *offset, ..Lane::default() }).collect();
     }
 
-    /// Reads on in the lanes that are empty. Tells whether it met a gap.
+    /// Refills the empty lanes from the journal. Returns whether any of them stopped at a gap.
     async fn fill(&mut self, synced: &[i64]) -> Result<bool> {
         let (store, scope) = (&self.ops.store, self.scope);
         let fill = |(at, lane): (usize, &mut Lane)| {
@@ -226,7 +226,8 @@ impl Feed {
         if self.cursor.is_before_journal {
             self.read_unjournaled(&mut page).await?;
         }
-        // Asking the queue costs a request, and is needed only where something is missing. It has to come before the look.
+        // Fetching the synced offsets costs a request, so it is done only if a row is missing. The journal must be read
+        // again after that, since the row may have arrived in between.
         self.is_held_up = self.read_journal(&mut page, &vec![0; self.lanes.len()]).await?;
         if self.is_held_up && !page.is_full() {
             let synced = self.ops.synced_offsets().await?;
@@ -256,7 +257,8 @@ impl Feed {
         Ok(())
     }
 
-    /// The next entries by the time of their writing, each with its lane, for as long as that order is certain.
+    /// Merges the lanes' entries by write time, each with its lane's index. It stops when a lane needs refilling, since
+    /// the order is unknown beyond that.
     fn next_entries(&self, most: usize) -> Vec<(usize, &JournalEntry)> {
         let (mut taken, mut entries) = (vec![0; self.lanes.len()], Vec::new());
         let heads = |taken: &[usize]| {
@@ -285,7 +287,7 @@ impl Feed {
         entries
     }
 
-    /// Tells whether it stopped at something that is missing and may yet come.
+    /// Fills the page from the journal. Returns whether it stopped at a missing row that may still be written.
     async fn read_journal(&mut self, page: &mut Page, synced: &[i64]) -> Result<bool> {
         if page.is_full() {
             return Ok(false);
@@ -328,7 +330,7 @@ impl Feed {
     }
 }
 
-/// With the room that it has left.
+/// A page of changes being filled. `bytes` is the room that it has left.
 struct Page {
     changes: Vec<FeedChange>,
     most: usize,

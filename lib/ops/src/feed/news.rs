@@ -10,10 +10,10 @@ use tokio::sync::watch;
 
 use crate::Ops;
 
-/// How soon a change is seen that another process stored.
+/// The store is polled this often for changes that other processes wrote.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// By app. None while no task is asking.
+/// The channel that wakes each app's readers. It is None while the polling task is not running.
 #[derive(Default)]
 pub struct Waiters(Mutex<Option<HashMap<AppId, watch::Sender<()>>>>);
 

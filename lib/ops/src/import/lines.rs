@@ -16,7 +16,7 @@ pub struct Lines {
     max_line_bytes: usize,
 }
 
-/// Without the space around it, or the byte order mark that a file, or each of several joined files, may start with.
+/// Strips surrounding whitespace and a byte order mark, which in concatenated files can start any line.
 fn content(line: &[u8]) -> &[u8] {
     line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
 }

@@ -113,7 +113,7 @@ fn read(
             }
         }
     }
-    // If nobody receives it, the publisher has an error to tell.
+    // Sending fails only if the publisher has stopped, and it reports its own error.
     let _sent = chunks.blocking_send(chunk);
     Ok(())
 }
@@ -127,8 +127,8 @@ fn explained(line: &[u8], error: &ConnectorError) -> String {
     }
 }
 
-/// A line with no id is known by its text and by how many equal lines came before it. So equal lines are separate
-/// events, and yet a second run doubles none, even after other lines were mended, added or removed.
+/// A line without an `eventId` gets an id from its text and the number of identical lines before it. Identical lines
+/// are thus separate events, yet a second import duplicates none, even if other lines were edited.
 fn accept_line(
     line: &[u8],
     envelope: Envelope<'_>,

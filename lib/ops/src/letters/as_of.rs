@@ -1,4 +1,4 @@
-//! Freezing a selection, so that what is done to it is what was asked about.
+//! Freezing a selection, so that an action affects only the letters that the operator was shown.
 
 use std::fmt;
 use std::str::FromStr;
@@ -35,7 +35,7 @@ impl FromStr for AsOf {
 }
 
 impl Ops {
-    /// The letters that are selected now, and no others later. Count them after this call.
+    /// Pins the selection to the letters that match now, excluding any that fail later. Count them after this call.
     pub async fn freeze(&self, selection: Selection) -> Result<Selection> {
         let mut ends = vec![0; self.queue.partitions().into()];
         for (_, tallies) in self.letter_tallies(&selection).await? {

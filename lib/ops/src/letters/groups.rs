@@ -1,4 +1,4 @@
-//! Open letters by their cause.
+//! Grouping open letters by their cause.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -28,7 +28,8 @@ pub(super) struct ChannelGroup {
 }
 
 impl ChannelGroup {
-    /// One part for each span of `open_times`, so that a reader never meets the closed letters in between.
+    /// Splits the group into one part for each span of `open_times`, so that scans skip the closed letters between
+    /// spans.
     pub fn into_open_spans(mut self) -> impl Iterator<Item = Self> {
         let spans = std::mem::take(&mut self.open_times).into_iter();
         spans.map(move |span| Self { first_seen: *span.start(), last_seen: *span.end(), ..self.clone() })
@@ -68,7 +69,7 @@ pub struct LetterGroup {
 }
 
 impl Ops {
-    /// Of every channel of the selected apps.
+    /// Reads the letter tallies of every channel of the selected apps.
     pub(super) async fn letter_tallies(
         &self,
         selection: &Selection,
@@ -106,7 +107,7 @@ impl Ops {
         Ok(channel_groups.into_values().collect())
     }
 
-    /// How many letters are selected, if the tallies can tell.
+    /// Counts the selected letters from the tallies. Returns None if the selection requires reading the letters.
     pub async fn count_letters(&self, selection: &Selection) -> Result<Option<u64>> {
         if selection.is_by_letter() {
             Ok(None)
@@ -115,12 +116,13 @@ impl Ops {
         }
     }
 
-    /// Largest first. With a condition on time, text or id, the letters themselves are read and counted.
+    /// Returns the groups, largest first. With a condition on time, text or id, it has to read and count the letters.
     pub async fn letter_groups(&self, selection: &Selection) -> Result<Vec<LetterGroup>> {
         Ok(self.letter_groups_within(selection, Duration::MAX).await?.0)
     }
 
-    /// Stops counting letters, or looking for an example, after `patience`. Tells whether the counts are whole.
+    /// Like `letter_groups`, with `patience` as a timeout for counting and for finding examples. The flag is false if
+    /// the counts are incomplete.
     pub async fn letter_groups_within(
         &self,
         selection: &Selection,
@@ -153,7 +155,7 @@ impl Ops {
             let mut channel_groups =
                 stream::iter(self.channel_groups(selection).await?).map(with_example).buffer_unordered(READS_IN_FLIGHT);
             while let Some((channel_group, example)) = channel_groups.try_next().await? {
-                // A tally remembers letters that have closed since.
+                // A tally's `last_seen` may be that of a letter which has since closed.
                 let last_seen =
                     example.as_ref().map_or(channel_group.last_seen, |newest| newest.id.receipt.received_at());
                 add(ChannelGroup { last_seen, ..channel_group }, example);

@@ -1,4 +1,5 @@
-//! The dead-letter desk: see why deliveries died, try a fix, and replay them.
+//! Dead letters ("letters" for short): see why deliveries failed, try a fix, and replay them. A letter is open until a
+//! replay resolves it or it is discarded.
 
 mod as_of;
 mod groups;
@@ -18,23 +19,23 @@ pub use self::replay::ReplayProgress;
 pub use self::select::LetterStream;
 use crate::{Ops, OpsError, Result};
 
-/// Which open letters are meant: those that meet every condition given.
+/// Selects the open letters that meet every condition given.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
-    /// A name or an id.
+    /// The app's name or id.
     pub app: Option<String>,
     pub connector: Option<String>,
     pub group: Option<GroupId>,
-    /// By time of receipt; `until` is not included.
+    /// The range of times of receipt. `until` is exclusive.
     pub since: Option<Millis>,
     pub until: Option<Millis>,
-    /// Text in the body or the item, in any case and however the sender escaped it.
+    /// Text to find in the body or the item, ignoring letter case and the sender's escaping.
     pub contains: Option<String>,
     /// A receipt alone stands for all of its letters.
     pub ids: Vec<LetterId>,
-    /// Start past this letter, to read the next page.
+    /// The pagination cursor: only letters older than this one are selected.
     pub before: Option<LetterId>,
-    /// Leaves out the letters that died, or came into their group, after a question was asked.
+    /// Leaves out the letters that failed, or moved into their group, after `Ops::freeze` was called.
     pub as_of: Option<AsOf>,
 }
 
@@ -66,7 +67,7 @@ pub struct LetterDetail {
     pub state: LetterState,
     /// None once a replay has closed it.
     pub error: Option<ConnectorError>,
-    /// Of an open letter.
+    /// How often conversion has been tried. None unless the letter is open.
     pub attempts: Option<u32>,
     pub group: Option<GroupId>,
     /// A discarded letter has neither headers nor a body.
@@ -77,7 +78,7 @@ pub struct LetterDetail {
 }
 
 impl Ops {
-    /// A receipt alone stands for its first letter.
+    /// Looks up a letter, open or closed. An id without an item means the delivery's first letter.
     pub async fn letter(&self, id: LetterId) -> Result<LetterDetail> {
         let unknown = || OpsError::NotFound(format!("there is no dead letter {id}"));
         let (scope, delivery_status) = self.delivery_status(id.receipt).await?.ok_or_else(unknown)?;
@@ -113,6 +114,7 @@ impl Ops {
     }
 }
 
+/// Builds a delivery that has only its identifying fields, with no headers or body.
 pub(crate) fn bodiless(scope: Scope, receipt: hookmill_model::Receipt, connector: &str) -> Delivery {
     Delivery {
         receipt: receipt.as_bytes().to_vec().into(),

@@ -45,7 +45,7 @@ pub struct Preview {
     pub next: Option<LetterId>,
 }
 
-/// Keeps the commonest first.
+/// Adds a failure to `causes`, keeping them sorted with the most frequent first.
 pub(crate) fn add_cause(causes: &mut Vec<StillFailing>, more: StillFailing) {
     let is_same = |known: &StillFailing| {
         (&known.connector, &known.reason, &known.field) == (&more.connector, &more.reason, &more.field)
@@ -75,7 +75,7 @@ impl Preview {
         self.recovered + self.ignored + self.still_dead
     }
 
-    /// Takes in the preview that went on from this one.
+    /// Merges in the preview of the next page.
     pub fn extend(&mut self, later: Self) {
         (self.recovered, self.ignored) = (self.recovered + later.recovered, self.ignored + later.ignored);
         (self.still_dead, self.events, self.next) =
@@ -102,8 +102,8 @@ impl Preview {
 }
 
 impl Ops {
-    /// Runs `candidate`, or else each letter's connector as it is now, over the newest selected letters: about `most`,
-    /// or as many as `patience` allows.
+    /// Previews a replay of the newest selected letters with the filter `candidate`, or else with their current
+    /// connectors. It stops after about `most` letters, or once `patience` has elapsed.
     pub async fn preview(
         &self,
         selection: &Selection,
@@ -128,7 +128,7 @@ impl Ops {
                         bytes += delivery.body.len();
                         let filter = candidate.clone().or_else(installed);
                         if candidate.is_some() {
-                            // It has no version yet.
+                            // A candidate filter is not installed, so it has no version.
                             delivery.filter_version = 0;
                         }
                         step.push_back((delivery, filter));

@@ -1,4 +1,4 @@
-//! Sending letters round again, or discarding them.
+//! Replaying dead letters, or discarding them.
 //!
 //! Both only publish records. The sink closes a letter when their outcome arrives, never before, so either is safe to
 //! interrupt, to repeat and to run twice at once.
@@ -23,7 +23,7 @@ use crate::destinations::Reshaper;
 use crate::{Ops, Result};
 
 const STEP_LETTERS: usize = 2048;
-/// Few, so that a replay that is stopped forgets little of what a destination has taken.
+/// The step size for a destination's letters. It is small, so an interrupted replay loses track of few sent requests.
 const REQUESTS_PER_STEP: usize = 32;
 const STEP_BYTES: usize = 4 << 20;
 /// Steps that may be in the pipeline at once. This is what keeps a replay from starving live deliveries.
@@ -42,11 +42,11 @@ pub struct ReplayProgress {
     pub reached: Option<LetterId>,
 }
 
-/// The letters of one delivery that were sent.
+/// A delivery, and the item positions of its letters that were sent.
 type Sent = ((Scope, Receipt), Vec<Option<u32>>);
 
 impl Ops {
-    /// Replays or discards up to `most` letters, newest first, and at up to `rate` a second. It goes on from `progress`,
+    /// Replays or discards up to `most` letters, newest first, at up to `rate` a second. It resumes from `progress`,
     /// and returns once every outcome is stored.
     pub async fn amend(
         &self,
@@ -122,7 +122,7 @@ impl Ops {
         while most > 0
             && let Some(bundles) = stream.next_bundles().await?
         {
-            // A rate holds within one batch too.
+            // Large bundles are split, so that the rate limit also applies within one delivery.
             let most_at_once = rate.map_or(usize::MAX, |_| step_letters);
             for mut bundle in Vec::from_iter(bundles.iter().flat_map(|bundle| bundle.split(most_at_once))) {
                 bundle.letters.truncate(most.try_into().unwrap_or(usize::MAX));
@@ -132,7 +132,8 @@ impl Ops {
                 most -= bundle.letters.len() as u64;
                 let record = match purpose {
                     Purpose::Discard => Some(discard_record(&bundle, self.snapshot().record_format())),
-                    // With its filter removed it could only fail again, and a converter would wait for the connector.
+                    // A letter whose filter was removed is skipped: it would fail again, after stalling a converter
+                    // that waits for the connector.
                     _ => self.replay_record(&bundle).await?.filter(|it| {
                         it.filter_version > 0 || builtin(&it.connector).is_some() || is_for_a_destination(it)
                     }),
@@ -152,14 +153,16 @@ impl Ops {
         if records.is_empty() { Ok(()) } else { publish(records, letters).await }
     }
 
-    /// The converter sees to the discards from `stored_until` on, which the store may not have yet.
+    /// Drops the letters that the store shows as closed. The converter checks for discards at offsets from
+    /// `stored_until` on, which the store may not have yet.
     async fn leave_out_discarded(&self, records: &mut [(Sent, Option<Delivery>)], stored_until: &[i64]) -> Result<()> {
         let delivery_statuses =
             self.store.delivery_statuses(&Vec::from_iter(records.iter().map(|((key, _), _)| *key))).await?;
         let mut amended = Vec::new();
         for ((((scope, receipt), items), record), delivery_status) in records.iter_mut().zip(delivery_statuses) {
             record.take_if(|_| items.iter().all(|item| !delivery_status.dead.contains_key(item)));
-            // A letter from a reconvert still has its old event, which a plain replay would double.
+            // An item that failed in a reconvert still has its old event. A plain replay would duplicate that event, so
+            // the delivery is reconverted instead.
             let has_event = |item: &Option<u32>| {
                 item.map_or(!delivery_status.stored.is_empty(), |item| delivery_status.stored.contains_key(&item))
             };
@@ -176,7 +179,7 @@ impl Ops {
         Ok(())
     }
 
-    /// Their letters need no converter. Each record is replaced by one that tells what came of a new attempt.
+    /// Resends destinations' letters directly, and replaces each record with one that holds the attempt's outcome.
     async fn send_to_destinations(&self, records: &mut [(Sent, Option<Delivery>)]) -> Result<()> {
         let reshaper = Reshaper::default();
         for (((scope, _), _), record) in records {

@@ -21,7 +21,7 @@ struct OpenGroup {
     letters: VecDeque<OpenLetter>,
 }
 
-/// Merges the groups. One is opened only once the merge has come down to its newest letter.
+/// Merges the groups' letters, newest first. A group's scan starts only when the merge reaches its newest letter.
 pub struct LetterStream {
     store: Store,
     times: Range<Millis>,
@@ -30,17 +30,17 @@ pub struct LetterStream {
     needle: Option<Needle>,
     as_of: Option<AsOf>,
     page_letters: usize,
-    /// Newest last.
+    /// The groups whose scan has not started, with the newest last.
     unopened: Vec<ChannelGroup>,
     open: Vec<Option<OpenGroup>>,
-    /// The next letter of each open group, and where that is in `open`.
+    /// The next letter of each open group, with the group's index in `open`.
     heads: BinaryHeap<(LetterId, usize)>,
 }
 
 /// The selected letters of one delivery.
 pub(super) struct Bundle {
     pub letters: Vec<OpenLetter>,
-    /// None while it is still on its way to the store.
+    /// The delivery's stored body, or None if it has not reached the store yet.
     body: Option<BodyRow>,
 }
 
@@ -70,7 +70,8 @@ impl LetterStream {
         Ok(self.next_bundles().await?.map(|bundles| bundles.into_iter().flat_map(|bundle| bundle.letters).collect()))
     }
 
-    /// Like `next`, but it looks at one page only, so a search may give no letters. The id is the last looked at.
+    /// Like `next`, but reads one page only, so a text search may return no letters. Also returns the last id examined,
+    /// from which to resume.
     pub async fn step(&mut self) -> Result<Option<(Vec<OpenLetter>, LetterId)>> {
         let Some(mut letters) = self.next_unsearched().await? else { return Ok(None) };
         let reached = letters[letters.len() - 1].id;
@@ -90,7 +91,7 @@ impl LetterStream {
         Ok(None)
     }
 
-    /// Of those letters that have the text searched for.
+    /// Groups the letters by delivery. In a text search, it drops the letters that do not match.
     async fn bundles(&mut self, letters: &[OpenLetter]) -> Result<Vec<Bundle>> {
         let by_delivery: Vec<_> = letters.chunk_by(|a, b| a.id.receipt == b.id.receipt).collect();
         let receipts: Vec<_> = by_delivery.iter().map(|letters| (letters[0].scope, letters[0].id.receipt)).collect();
@@ -144,7 +145,7 @@ impl LetterStream {
         Ok((!page.is_empty()).then_some(page))
     }
 
-    /// Puts a group's next letter among the heads, or closes the group.
+    /// Pushes a group's next letter onto `heads`, or closes the group if it has no more.
     async fn advance(&mut self, at: usize) -> Result<()> {
         while let Some(OpenGroup { channel_group, scan, letters }) = &mut self.open[at] {
             if let Some(next) = letters.front() {
@@ -198,7 +199,8 @@ impl Ops {
         }
     }
 
-    /// The record that tries a bundle's letters again under the connector as it is now. None if it cannot be made.
+    /// Builds the record that retries a bundle's letters with the current connector. Returns None if the body is not in
+    /// the store.
     pub(super) async fn replay_record(&self, bundle: &Bundle) -> Result<Option<Delivery>> {
         let Some(mut delivery) = bundle.delivery(&self.store).await? else { return Ok(None) };
         let snapshot = self.snapshot();

@@ -34,7 +34,7 @@ fn convert_event(event: Object<'_>) -> Result<Item<'_>, ConnectorError> {
     // A null attribute is unset, but null data is data.
     let mut event: Object<'_> =
         event.into_iter().filter(|(name, value)| value.kind() != Kind::Null || name == "data").collect();
-    // The structured mode implies what the binary mode has to say.
+    // The structured mode implies this content type. Adding it makes the event equal to the binary mode's.
     if event.get("data").is_some() && event.get("datacontenttype").is_none() {
         event.push("datacontenttype", Json::of("application/json"));
     }
