@@ -51,10 +51,8 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         LogFormat::Text => logs.with_ansi(is_terminal).with_target(false).init(),
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
-    // One core is left to the stages, Kafka's client and SQLite, which all have threads of their own.
-    let threads = (std::thread::available_parallelism()?.get() - 1).max(1);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let folders = Vec::from_iter(cli.settings.spool_dir.iter().chain([&cli.settings.data_dir]).cloned());
+    let runtime = tokio::runtime::Runtime::new()?;
+let folders = Vec::from_iter(cli.settings.spool_dir.iter().chain([&cli.settings.data_dir]).cloned());
     let done = runtime.block_on(cli.run());
     // A call to a broker that is away must not hold up the exit.
     runtime.shutdown_background();

@@ -111,3 +111,20 @@ fn discarding_closes_only_the_selected_letters_and_the_receipt_says_so() {
     assert_eq!((app.replay(""), app.desk("groups").rows(), app.events().len()), ((0, 0), vec![], 1));
     assert_eq!(app.receipt(&batch)["errors"].as_array().unwrap().len(), 2);
 }
+
+#[test]
+fn a_list_finds_the_open_letters_on_both_sides_of_many_closed_ones() {
+    let app = shared().app();
+    let send = |letters: usize| {
+        app.segment(&vec![of_type("wave"); letters].into());
+        dividing_time()
+    };
+    let since = send(100);
+    send(500);
+    let until = send(500);
+    send(100);
+    let all = app.letters();
+    assert_eq!(app.desk(&format!("discard --yes --since {since} --until {until}")).last_row()["discarded"], 1000);
+    assert_eq!(app.letters(), [&all[..100], &all[1100..]].concat());
+    assert_eq!(app.desk(&format!("list --limit 1 --before {}", text(&all[99]["id"]))).rows(), [all[1100].clone()]);
+}

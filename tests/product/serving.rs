@@ -249,3 +249,15 @@ fn the_default_number_of_partitions_carries_every_kind_of_record() {
     app.run("app data-delete APP --yes").succeeds();
     assert_eq!(app.tables_in_use(&DATA_TABLES), [""; 0]);
 }
+
+#[test]
+fn status_tells_the_rates_of_the_last_seconds_from_one_look() {
+    let app = shared().app();
+    let converter = wait_for("an idle converter that has just had work", || {
+        app.segment(&track("ana"));
+        app.await_stored();
+        let converter = shared().run("status").rows().remove(0);
+        (converter["backlog"] == 0 && converter["arrivalRate"].as_f64() > Some(0.0)).then_some(converter)
+    });
+    assert_eq!(converter["drainRate"], converter["arrivalRate"]);
+}
