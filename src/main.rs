@@ -52,7 +52,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
     let runtime = tokio::runtime::Runtime::new()?;
-let folders = Vec::from_iter(cli.settings.spool_dir.iter().chain([&cli.settings.data_dir]).cloned());
+    let folders = Vec::from_iter(cli.settings.spool_dir.iter().chain([&cli.settings.data_dir]).cloned());
     let done = runtime.block_on(cli.run());
     // A call to a broker that is away must not hold up the exit.
     runtime.shutdown_background();

@@ -58,6 +58,11 @@ impl Record for Outcomes {}
 impl Record for CatalogEdit {}
 
 impl Delivery {
+    /// Drops everything that the sender sent, and keeps Hookmill's own tags.
+    pub fn without_request(self) -> Self {
+        Self { headers: Default::default(), query: String::new(), body: Default::default(), inflated_bytes: 0, ..self }
+    }
+
     /// The size by which limits go: that of the body once inflated.
     pub fn body_bytes(&self) -> usize {
         self.body.len().max(self.inflated_bytes as usize)

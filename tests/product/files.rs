@@ -38,6 +38,7 @@ fn deleted_data_is_in_no_file_and_the_files_shrink() {
         app.segment(&json!([with(track("Zq7private"), json!({"event": name})), userless("Zq7private")]));
         app.write(&with(view("ana", 0), json!({"event": "Zq7private"})));
     }
+    app.post("/webhooks/segmentio?name=Zq7private").json(&userless("x")).accepted();
     app.run("app data-delete APP --yes").succeeds();
     let records = Topic::PIPELINE.into_iter().flat_map(|topic| hookmill.topics().read(topic));
     let contents = Vec::from_iter(records.map(|record| record.payload.to_vec()));

@@ -29,13 +29,7 @@ impl Snapshot {
     fn redacted(&self, (topic, partition): Partition, offset: i64, payload: Bytes) -> Option<Vec<u8>> {
         let emptied = |delivery: Delivery, offset| {
             let is_deleted = self.scope_of(Arrival::of_delivery(&delivery, partition, offset)).is_none();
-            is_deleted.then(|| Delivery {
-                headers: Bytes::new(),
-                body: Bytes::new(),
-                inflated_bytes: 0,
-                reconversion: None,
-                ..delivery
-            })
+            is_deleted.then(|| Delivery { reconversion: None, ..delivery.without_request() })
         };
         match topic {
             Topic::Deliveries => Some(emptied(Delivery::read(payload).ok()?, offset)?.encode_to_vec()),

@@ -80,6 +80,21 @@ pub fn typed<'a>(field: &str, value: &Json<'a>, property: Property) -> Result<Js
 /// Accepts integers written as `100.0` or `1e+21`, since some languages print every number that way.
 fn is_whole(number: &str) -> bool {
     let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
-    let decimals = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len());
-    exponent.parse().is_ok_and(|exponent: usize| exponent >= decimals)
+    let (integer, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    // The places after the point that the digits need. Zeros at their end make it negative.
+    let digits = [integer.trim_start_matches('-'), fraction].concat();
+    let significant = digits.trim_end_matches('0');
+    let decimals = fraction.len() as i64 - (digits.len() - significant.len()) as i64;
+    significant.is_empty() || exponent.parse().is_ok_and(|exponent: i64| exponent >= decimals)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_number_may_be_written_in_any_way() {
+        assert_eq!(["7", "-100.0", "1e+21", "1.5E1", "100e-2", "0e-9"].map(is_whole), [true; 6]);
+        assert_eq!(["0.5", "1.25e1", "100e-3"].map(is_whole), [false; 3]);
+    }
 }

@@ -4,6 +4,7 @@
 mod archive;
 mod pending;
 mod reconvert;
+mod reconverted;
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -3,26 +3,25 @@
 //! A reconvert publishes the changes to events, and then a record that gives the delivery its new outcome. Both follow
 //! from what is stored, so it is safe to interrupt, to repeat and to run twice at once.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use hookmill_catalog::Snapshot;
-use hookmill_connectors::{Conversion, ConvertedEvent, Needle, builtin, check_connector};
-use hookmill_model::reconvert::{HeldId, Holder, NewItem, Plan, Step, plan};
-use hookmill_model::{Envelope, EventId, FormerId, Receipt, Scope, event};
-use hookmill_proto::{Change, Converted, Delivery, Event, Origin, Purpose, Reconversion, Via};
+use hookmill_connectors::{Conversion, Needle, builtin, check_connector};
+use hookmill_model::reconvert::{Plan, Step};
+use hookmill_model::{Receipt, Scope, event};
+use hookmill_proto::{Change, Delivery, Purpose};
 use hookmill_queue::{Outgoing, PublishMode, Topic};
-use hookmill_store::Lookup;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::reconverted::{Lookups, ReconvertedDelivery};
 use super::{Body, DeliverySelection, KnownDelivery};
 use crate::conversions::Conversions;
 use crate::letters::add_cause;
-use crate::{Accepted, Ops, OpsError, Result, StillFailing};
+use crate::{Ops, OpsError, Result, StillFailing};
 
 /// Pages are large because each one opens a new reader of the topic.
 const PAGE_DELIVERIES: usize = 16_384;
@@ -81,17 +80,6 @@ pub(crate) enum Mode {
     Replay,
 }
 
-/// A delivery, with the result of converting it again with its current connector.
-struct Again {
-    known: KnownDelivery,
-    delivery: Delivery,
-    /// The positions of the items that were discarded or erased, which a reconvert leaves alone.
-    withheld: Vec<u32>,
-    conversion: Conversion,
-}
-
-type Lookups = HashMap<(Scope, EventId), Lookup>;
-
 pub(crate) struct Reconverter {
     ops: Ops,
     mode: Mode,
@@ -99,123 +87,6 @@ pub(crate) struct Reconverter {
     needle: Option<Needle>,
     conversions: Conversions,
     counts: Reconverted,
-}
-
-impl Again {
-    fn old_ids(&self) -> impl Iterator<Item = (u32, EventId)> {
-        self.known.delivery_status.stored.iter().map(|(item, id)| (*item, id.clone().into()))
-    }
-
-    /// Drops new events about erased entities. Redacting the body is not enough: a filter may derive an id that the
-    /// body does not contain, and a sender's retry may have delivered the body again.
-    fn leave_out_erased(&mut self, snapshot: &Snapshot, lookups: &Lookups) {
-        let KnownDelivery { scope, receipt, offset, .. } = self.known;
-        let was_deleted =
-            self.old_ids().any(|(_, id)| lookups[&(scope, id)].claim.is_some_and(|claim| claim.winner.is_by_hand()));
-        for erasure in snapshot
-            .erasures
-            .values()
-            .filter(|it| it.app == scope.app() && (was_deleted || it.came_after(receipt, offset)))
-        {
-            self.conversion.events.retain(|ConvertedEvent { event, .. }| {
-                let target = event.target_entity_type.as_deref().zip(event.target_entity_id.as_deref());
-                ![(&*event.entity_type, &*event.entity_id)]
-                    .into_iter()
-                    .chain(target)
-                    .any(|(kind, id)| erasure.has_entity(kind, id))
-            });
-        }
-    }
-
-    fn plan(&self, lookups: &Lookups) -> Plan {
-        let KnownDelivery { scope, receipt, .. } = self.known;
-        let held = |id: EventId| {
-            let found = &lookups[&(scope, id)];
-            HeldId { id: found.id.clone(), holder: Holder::of(found.claim, receipt) }
-        };
-        let old = BTreeMap::from_iter(self.old_ids().map(|(item, id)| (item, held(id))));
-        let new_item = |ConvertedEvent { item, id, event }: &ConvertedEvent| {
-            // Format 1 may have stored it under another id.
-            let former_ids = Vec::from_iter(
-                event.former_ids.iter().filter_map(|bytes| FormerId::from_bytes(bytes)).map(EventId::from),
-            );
-            let former = old.get(item).filter(|old| former_ids.contains(&old.id)).cloned();
-            NewItem { item: *item, id: (!event.has_unique_id).then(|| former.unwrap_or_else(|| held(id.clone()))) }
-        };
-        let failing = HashSet::from_iter(self.conversion.errors.iter().map(|error| error.item));
-        let stays = |item| {
-            failing.contains(&None) || failing.contains(&Some(item)) || self.withheld.binary_search(&item).is_ok()
-        };
-        plan(receipt, &old, &Vec::from_iter(self.conversion.events.iter().map(new_item)), stays)
-    }
-
-    fn change(&self, step: &Step, now: i64) -> Accepted {
-        let Delivery { app_id: app, ref channel, received_at, revision, generation, .. } = self.delivery;
-        let (Step::Insert(_, id) | Step::Amend(_, id) | Step::Retract(id) | Step::Delete(id)) = step;
-        let converted = |at: &usize| {
-            let ConvertedEvent { item, event, .. } = &self.conversion.events[*at];
-            // As after a replay, a letter's event is kept from now on, however old the letter is.
-            let was_dead =
-                !self.known.delivery_status.dead.is_empty() && !self.known.delivery_status.stored.contains_key(item);
-            Event {
-                event_id: id.as_str().into(),
-                has_unique_id: false,
-                replayed_at: if was_dead { now } else { 0 },
-                ..event.clone()
-            }
-        };
-        let deletion = || Event {
-            via: Via::Webhook.into(),
-            origin: Some(Origin { receipt: self.delivery.receipt.clone(), ..Origin::default() }),
-            generation,
-            ..Envelope { app, channel, received_at, revision }.deletion(id)
-        };
-        let event = match step {
-            Step::Insert(at, _) => converted(at),
-            Step::Amend(at, _) => Event { change: Change::Replace.into(), is_amendment: true, ..converted(at) },
-            Step::Retract(_) => Event { is_amendment: true, ..deletion() },
-            Step::Delete(_) => deletion(),
-        };
-        Accepted {
-            id: id.clone(),
-            event: Event { format: self.delivery.format, delivery_offset: self.known.offset, ..event },
-        }
-    }
-
-    fn into_record(self, ids: BTreeMap<u32, EventId>, now: i64) -> Delivery {
-        let Self {
-            known: KnownDelivery { delivery_status, .. },
-            mut delivery,
-            conversion: Conversion { item_count, events, errors },
-            ..
-        } = self;
-        let (mut kinds, mut kind_of) = (Vec::new(), HashMap::default());
-        for new in events.iter().filter(|new| !delivery_status.stored.contains_key(&new.item)) {
-            kind_of.insert(new.item, kinds.len() as u32);
-            kinds.push(event::kind(&new.event));
-        }
-        let converted = |(item, id): (u32, EventId)| Converted {
-            item,
-            event_id: id.into(),
-            kind: kind_of.get(&item).copied().unwrap_or(u32::MAX),
-        };
-        if errors.is_empty() {
-            (delivery.headers, delivery.body, delivery.inflated_bytes) = Default::default();
-        }
-        Delivery {
-            purpose: Purpose::Reconvert.into(),
-            item_count: if errors.iter().any(|error| error.item.is_none()) {
-                delivery_status.item_count
-            } else {
-                item_count
-            },
-            replayed_at: if errors.is_empty() && delivery_status.dead.is_empty() { 0 } else { now },
-            reconversion: Some(
-                Reconversion { converted: ids.into_iter().map(converted).collect(), kinds, errors }.into(),
-            ),
-            ..delivery
-        }
-    }
 }
 
 fn diff(before: Option<&[u8]>, after: Option<&[u8]>) -> String {
@@ -289,7 +160,7 @@ impl Reconverter {
             }
             let (mut jobs, mut about) = (jobs.into(), about.into_iter());
             while let Some(done) = self.conversions.step(&mut jobs).await? {
-                let again = |((delivery, mut conversion), (known, withheld)): (
+                let reconverted = |((delivery, mut conversion), (known, withheld)): (
                     (Delivery, Conversion),
                     (KnownDelivery, Vec<u32>),
                 )| {
@@ -297,18 +168,19 @@ impl Reconverter {
                     conversion
                         .errors
                         .retain(|error| error.item.is_none_or(|item| withheld.binary_search(&item).is_err()));
-                    Again { known, delivery, withheld, conversion }
+                    ReconvertedDelivery { known, delivery, withheld, conversion }
                 };
-                self.apply_step(done.into_iter().zip(about.by_ref()).map(again).collect()).await?;
+                self.apply_step(done.into_iter().zip(about.by_ref()).map(reconverted).collect()).await?;
             }
         }
         Ok(())
     }
 
-    async fn look_up(&self, step: &[Again]) -> Result<Lookups> {
-        let ids = step.iter().flat_map(|again| {
-            let new = again.conversion.events.iter().filter(|new| !new.event.has_unique_id).map(|new| new.id.clone());
-            again.old_ids().map(|(_, id)| id).chain(new).map(|id| (again.known.scope, id))
+    async fn look_up(&self, step: &[ReconvertedDelivery]) -> Result<Lookups> {
+        let ids = step.iter().flat_map(|reconverted| {
+            let new =
+                reconverted.conversion.events.iter().filter(|new| !new.event.has_unique_id).map(|new| new.id.clone());
+            reconverted.old_ids().map(|(_, id)| id).chain(new).map(|id| (reconverted.known.scope, id))
         });
         let mut lookups = Lookups::default();
         for ids in Vec::from_iter(HashSet::from_iter(ids)).chunks(IDS_PER_READ) {
@@ -323,17 +195,17 @@ impl Reconverter {
     }
 
     /// Counts what changes, and publishes it unless this is a preview.
-    async fn apply_step(&mut self, step: Vec<Again>) -> Result<()> {
+    async fn apply_step(&mut self, step: Vec<ReconvertedDelivery>) -> Result<()> {
         let (lookups, now, partitions) =
             (self.look_up(&step).await?, self.ops.clock.now(), self.ops.queue.partitions());
         let (mut changes, mut outcomes, snapshot) = (Vec::new(), Vec::new(), self.ops.snapshot());
-        for mut again in step {
-            again.leave_out_erased(&snapshot, &lookups);
+        for mut reconverted in step {
+            reconverted.leave_out_erased(&snapshot, &lookups);
             let (Plan { ids, steps, has_copies }, KnownDelivery { scope, receipt, delivery_status, .. }) =
-                (again.plan(&lookups), &again.known);
+                (reconverted.plan(&lookups), &reconverted.known);
             let (known_changes, receipt) = (changes.len(), *receipt);
             for step in &steps {
-                let change = again.change(step, now);
+                let change = reconverted.change(step, now);
                 let before = match lookups.get(&(*scope, change.id.clone())).and_then(|found| found.event.as_ref()) {
                     Some(row) => Some(self.ops.store.event_json(row).await?),
                     None => None,
@@ -351,14 +223,14 @@ impl Reconverter {
             }
             self.counts.has_freed_ids |= steps.iter().any(|step| matches!(step, Step::Retract(_)));
             self.counts.has_copies |= has_copies;
-            let errors = &again.conversion.errors;
+            let errors = &reconverted.conversion.errors;
             let dies = errors.iter().any(|error| {
                 delivery_status
                     .dead
                     .get(&error.item)
                     .is_none_or(|dead| (dead.error.reason, &dead.error.field) != (error.reason, &error.field))
             });
-            let has_same_ids = again
+            let has_same_ids = reconverted
                 .old_ids()
                 .map(|(item, id)| (item, &lookups[&(*scope, id)].id))
                 .eq(ids.iter().map(|(item, id)| (*item, id)));
@@ -367,16 +239,17 @@ impl Reconverter {
             self.counts.deliveries += 1;
             *if is_changed { &mut self.counts.changed } else { &mut self.counts.unchanged } += 1;
             self.counts.dead += u64::from(dies);
-            self.counts.ignored += u64::from(is_changed && errors.is_empty() && again.conversion.events.is_empty());
+            self.counts.ignored +=
+                u64::from(is_changed && errors.is_empty() && reconverted.conversion.events.is_empty());
             if self.mode == Mode::Preview {
                 errors.iter().filter(|_| dies).for_each(|error| {
-                    add_cause(&mut self.counts.causes, StillFailing::of(&again.delivery, error.clone()))
+                    add_cause(&mut self.counts.causes, StillFailing::of(&reconverted.delivery, error.clone()))
                 });
             } else if is_changed || self.mode == Mode::Replay {
                 outcomes.push(Outgoing::new(
                     Topic::Deliveries,
                     receipt.partition_among(partitions),
-                    &again.into_record(ids, now),
+                    &reconverted.into_record(ids, now),
                 ));
             }
         }
