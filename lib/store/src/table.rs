@@ -74,6 +74,12 @@ impl Table {
         matches!(self, Self::Catalog | Self::Events)
     }
 
+    /// Whether new rows mostly come after the others of their partition, so that the embedded store can compress them
+    /// together without having to rewrite them.
+    pub fn is_written_in_key_order(self) -> bool {
+        matches!(self, Self::Events | Self::Receipts | Self::Journal | Self::Expiry)
+    }
+
     pub fn holds_long_values(self) -> bool {
         matches!(self, Self::Chunks | Self::Events | Self::Bodies | Self::Mirror | Self::Expiry | Self::Journal)
     }

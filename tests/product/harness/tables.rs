@@ -48,7 +48,13 @@ impl Hookmill {
             let store = self.sqlite("store.db");
             let mut select = store.prepare(&format!("SELECT part, key, value FROM {table}")).unwrap();
             let rows = select.query_map([], |row| Ok(Row { part: row.get(0)?, key: row.get(1)?, value: row.get(2)? }));
-            return rows.unwrap().map(Result::unwrap).collect();
+            // Each compressed block stands as one row, under its first key.
+            let mut select_blocks = store.prepare("SELECT part, first, rows FROM blocks WHERE name = ?").unwrap();
+            let blocks = select_blocks.query_map([table], |row| {
+                let value = zstd::decode_all(row.get_ref(2)?.as_blob()?).unwrap();
+                Ok(Row { part: row.get(0)?, key: row.get(1)?, value })
+            });
+            return rows.unwrap().chain(blocks.unwrap()).map(Result::unwrap).collect();
         }
         let value = if matches!(table, "events" | "catalog") { "textAsBlob(value)" } else { "value" };
         let mut select =
@@ -74,6 +80,9 @@ impl Hookmill {
     /// Leaves no trace of the rows, as when writes were lost.
     pub fn empty_table(&self, table: &str) {
         self.execute(&format!("{} {}", if is_cluster() { "TRUNCATE" } else { "DELETE FROM" }, self.qualified(table)));
+        if !is_cluster() {
+            self.execute(&format!("DELETE FROM blocks WHERE name = '{table}'"));
+        }
     }
 
     pub fn drop_table(&self, table: &str) {

@@ -24,7 +24,7 @@ pub type Lane<'a> = Vec<Batch<'a>>;
 fn size(change: &Change) -> usize {
     ROW_OVERHEAD_BYTES
         + match change {
-            Change::Put(row) => row.key.len() + row.value.len() + row.note.len(),
+            Change::Put(row) => row.bytes(),
             Change::Remove(key, _) => key.len(),
             Change::RemoveRange(range, _) => range.from.len() + range.until.len(),
             Change::RemoveAll(_) => 0,

@@ -57,7 +57,7 @@ impl<'k, 'a> RangeReads<'k, 'a> {
     pub fn next_range(&self) -> Option<(KeyRange, usize)> {
         let (first, last) = (self.unread.first()?, self.unread.last()?);
         let is_worth_it = self.rows_read <= self.keys_read * MAX_ROWS_PER_KEY;
-        is_worth_it.then(|| (KeyRange::new(first, &[last, &[0][..]].concat()), self.page_rows))
+        is_worth_it.then(|| (KeyRange::between(first, last), self.page_rows))
     }
 
     /// Takes the answer to `next_range`, and returns those of its rows that are wanted.

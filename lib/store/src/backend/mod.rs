@@ -26,7 +26,44 @@ pub struct Row {
     pub stamp: Stamp,
 }
 
+/// A row as a protobuf message, for blocks and backups.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct EncodedRow {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub note: Bytes,
+    #[prost(int64, tag = "4")]
+    pub stamp: i64,
+}
+
+impl From<Row> for EncodedRow {
+    fn from(Row { key, value, note, stamp }: Row) -> Self {
+        Self { key, value, note, stamp: stamp.0 }
+    }
+}
+
+impl From<EncodedRow> for Row {
+    fn from(EncodedRow { key, value, note, stamp }: EncodedRow) -> Self {
+        Self { key, value, note, stamp: Stamp(stamp) }
+    }
+}
+
 impl Row {
+    pub fn bytes(&self) -> usize {
+        self.key.len() + self.value.len() + self.note.len()
+    }
+
+    /// A copy that does not keep a larger buffer alive, as a clone would.
+    pub fn copied(&self) -> Self {
+        Self {
+            note: Bytes::copy_from_slice(&self.note),
+            ..Self::new(&self.key, Bytes::copy_from_slice(&self.value), self.stamp)
+        }
+    }
+
     pub fn new(key: &[u8], value: Bytes, stamp: Stamp) -> Self {
         Self { key: Bytes::copy_from_slice(key), value, note: Bytes::new(), stamp }
     }
@@ -47,6 +84,15 @@ impl KeyRange {
 
     pub fn new(from: &[u8], until: &[u8]) -> Self {
         Self { from: Bytes::copy_from_slice(from), until: Bytes::copy_from_slice(until) }
+    }
+
+    /// From `first` to `last`, both included.
+    pub fn between(first: &[u8], last: &[u8]) -> Self {
+        Self::new(first, &[last, &[0]].concat())
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        *self.from <= *key && *key < *self.until
     }
 
     pub fn all() -> Self {
@@ -119,6 +165,22 @@ pub struct Limit {
 impl Limit {
     pub fn rows(rows: usize) -> Self {
         Self { rows, bytes: usize::MAX }
+    }
+
+    /// Collects rows until the limit is reached.
+    pub fn take<Error>(
+        self,
+        mut rows: impl Iterator<Item = std::result::Result<Row, Error>>,
+    ) -> std::result::Result<Vec<Row>, Error> {
+        let (mut taken, mut bytes) = (Vec::new(), 0);
+        while taken.len() < self.rows
+            && bytes < self.bytes
+            && let Some(row) = rows.next().transpose()?
+        {
+            bytes += row.value.len();
+            taken.push(row);
+        }
+        Ok(taken)
     }
 
     pub fn is_reached_by(self, rows: &[Row]) -> bool {

@@ -5,12 +5,10 @@
 mod restore;
 mod save;
 
-use bytes::Bytes;
 use prost::{Enumeration, Message};
 
 pub use self::restore::Restorer;
-use crate::backend::Row;
-use crate::stamp::Stamp;
+use crate::backend::EncodedRow;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 #[repr(i32)]
@@ -31,36 +29,12 @@ pub struct SavedRows {
     #[prost(enumeration = "Kind", tag = "1")]
     kind: i32,
     #[prost(message, repeated, tag = "2")]
-    rows: Vec<SavedRow>,
+    rows: Vec<EncodedRow>,
 }
 
 impl SavedRows {
     /// How many events are among them.
     pub fn events(&self) -> u64 {
         self.rows.iter().filter(|row| self.kind() == Kind::Events && !row.value.is_empty()).count() as u64
-    }
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct SavedRow {
-    #[prost(bytes = "bytes", tag = "1")]
-    key: Bytes,
-    #[prost(bytes = "bytes", tag = "2")]
-    value: Bytes,
-    #[prost(bytes = "bytes", tag = "3")]
-    note: Bytes,
-    #[prost(int64, tag = "4")]
-    stamp: i64,
-}
-
-impl From<Row> for SavedRow {
-    fn from(Row { key, value, note, stamp }: Row) -> Self {
-        Self { key, value, note, stamp: stamp.0 }
-    }
-}
-
-impl From<SavedRow> for Row {
-    fn from(SavedRow { key, value, note, stamp }: SavedRow) -> Self {
-        Self { key, value, note, stamp: Stamp(stamp) }
     }
 }

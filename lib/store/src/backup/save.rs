@@ -32,7 +32,7 @@ struct Output<'a> {
 
 impl Output<'_> {
     async fn push(&mut self, row: Row) -> Result<()> {
-        self.bytes += row.key.len() + row.value.len() + row.note.len() + size_of::<Row>();
+        self.bytes += row.bytes() + size_of::<Row>();
         self.rows.push(row);
         if self.bytes < MESSAGE_BYTES { Ok(()) } else { self.flush().await }
     }

@@ -1,5 +1,9 @@
 //! The embedded back end: one SQLite file, which commands may open while a server runs.
 
+mod blocks;
+mod plain_rows;
+mod sorted_map;
+
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -7,11 +11,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use hookmill_sqlite::OpenFiles;
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::Semaphore;
 
-use super::{Backend, Change, KeyRange, Limit, PartitionChanges, Row};
-use crate::stamp::Stamp;
+use self::sorted_map::SortedMap;
+use super::{Backend, KeyRange, Limit, PartitionChanges, Row};
+
 use crate::table::Table;
 use crate::{Result, StoreError};
 
@@ -105,13 +110,9 @@ impl Sqlite {
 
 fn connect(path: &Path, cache_kib: i64) -> rusqlite::Result<Connection> {
     let connection = hookmill_sqlite::connect(path)?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_prepared_statement_cache_capacity(128);
     connection.pragma_update(None, "cache_size", -cache_kib)?;
     Ok(connection)
-}
-
-fn select(table: Table) -> String {
-    format!("SELECT key, value, stamp, {} FROM {}", if table.has_notes() { "note" } else { "x''" }, table.name())
 }
 
 /// Returns the statements that create the missing tables and columns.
@@ -133,44 +134,10 @@ fn missing_schema(connection: &Connection) -> rusqlite::Result<Vec<String>> {
             statements.push(format!("ALTER TABLE {name} ADD note BLOB NOT NULL DEFAULT x'';"));
         }
     }
-    Ok(statements)
-}
-
-fn row(found: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
-    Ok(Row {
-        key: found.get::<_, Vec<u8>>(0)?.into(),
-        value: found.get::<_, Vec<u8>>(1)?.into(),
-        stamp: Stamp(found.get(2)?),
-        note: found.get::<_, Vec<u8>>(3)?.into(),
-    })
-}
-
-fn write_table(connection: &Connection, partitions: &[PartitionChanges]) -> rusqlite::Result<()> {
-    let (name, has_notes) = (partitions[0].table.name(), partitions[0].table.has_notes());
-    let (marker, note) = if has_notes { (", ?", ", note = excluded.note") } else { ("", "") };
-    let mut put = connection.prepare_cached(&format!(
-        "INSERT INTO {name} VALUES (?, ?, ?, ?{marker}) ON CONFLICT DO UPDATE
-         SET stamp = excluded.stamp, value = excluded.value{note} WHERE excluded.stamp >= stamp"
-    ))?;
-    let mut remove = connection
-        .prepare_cached(&format!("DELETE FROM {name} WHERE part = ? AND key >= ? AND key < ? AND stamp <= ?"))?;
-    let all = KeyRange::all();
-    for PartitionChanges { part, changes, .. } in partitions {
-        for change in changes {
-            match change {
-                Change::Put(row) if has_notes => {
-                    put.execute(params![part, &*row.key, row.stamp.0, &*row.value, &*row.note])
-                }
-                Change::Put(row) => put.execute(params![part, &*row.key, row.stamp.0, &*row.value]),
-                Change::Remove(key, stamp) => remove.execute(params![part, &**key, [&**key, &[0]].concat(), stamp.0]),
-                Change::RemoveAll(stamp) => remove.execute(params![part, &*all.from, &*all.until, stamp.0]),
-                Change::RemoveRange(range, stamp) => {
-                    remove.execute(params![part, &*range.from, &*range.until, stamp.0])
-                }
-            }?;
-        }
+    if !find.exists(["blocks", "rows"])? {
+        statements.push(blocks::SCHEMA.into());
     }
-    Ok(())
+    Ok(statements)
 }
 
 #[async_trait]
@@ -205,18 +172,16 @@ impl Backend for Sqlite {
         self.transact(move |connection| {
             // In key order, neighbouring rows share the pages that they touch.
             partitions.sort_unstable_by(|a, b| (a.table, &a.part, a.phase).cmp(&(b.table, &b.part, b.phase)));
-            partitions.chunk_by(|a, b| a.table == b.table).try_for_each(|table| write_table(connection, table))
+            partitions.chunk_by(|a, b| a.table == b.table).try_for_each(|partitions| {
+                let map = SortedMap::open(connection, partitions[0].table);
+                partitions.iter().try_for_each(|partition| map.write(&partition.part, &partition.changes))
+            })
         })
         .await
     }
 
     async fn get(&self, table: Table, keys: Vec<(String, Bytes)>) -> Result<Vec<Option<Row>>> {
-        self.read(move |connection| {
-            let query = format!("{} WHERE part = ? AND key = ?", select(table));
-            let mut select = connection.prepare_cached(&query)?;
-            keys.iter().map(|(part, key)| select.query_row(params![part, &**key], row).optional()).collect()
-        })
-        .await
+        self.read(move |connection| SortedMap::open(connection, table).get(&keys)).await
     }
 
     async fn scan(
@@ -227,24 +192,8 @@ impl Backend for Sqlite {
         limit: Limit,
     ) -> Result<Vec<Vec<Row>>> {
         self.read(move |connection| {
-            let mut select = connection.prepare_cached(&format!(
-                "{} WHERE part = ? AND key >= ? AND key < ? ORDER BY key {}",
-                select(table),
-                if reversed { "DESC" } else { "ASC" }
-            ))?;
-            let scan = |(part, range): &(String, KeyRange)| {
-                let (mut found, mut rows, mut bytes) =
-                    (select.query(params![part, &*range.from, &*range.until])?, Vec::new(), 0);
-                while rows.len() < limit.rows
-                    && bytes < limit.bytes
-                    && let Some(next) = found.next()?.map(row).transpose()?
-                {
-                    bytes += next.value.len();
-                    rows.push(next);
-                }
-                Ok(rows)
-            };
-            ranges.iter().map(scan).collect()
+            let map = SortedMap::open(connection, table);
+            ranges.iter().map(|(part, range)| map.scan(part, range, reversed, limit)).collect()
         })
         .await
     }
