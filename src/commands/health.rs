@@ -25,6 +25,9 @@ pub async fn status(context: &Context) -> anyhow::Result<()> {
         &["stage", "workers", "backlog", "oldestWaitingSeconds", "arrivalRate", "drainRate", "secondsToDrain"],
         "",
     )?;
+    out.text(
+        "\nBacklogs and rates count records. The sink has one for each event, and more for outcomes and dead letters.",
+    )?;
     if let Some(open) = status.sample.open_letters {
         out.text(format!("\nOpen dead letters: {open}"))?;
     }

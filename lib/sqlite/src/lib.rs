@@ -21,6 +21,8 @@ fn pause(pauses_so_far: i32) -> bool {
 pub fn connect(path: &Path) -> Result<Connection> {
     let mut connection = Connection::open(path)?;
     connection.busy_handler(Some(pause))?;
+    // On every connection, since any write that moves a row, even VACUUM, would otherwise leave a copy of it behind.
+    connection.pragma_update(None, "secure_delete", true)?;
     Ok(connection)
 }
 
@@ -93,4 +95,25 @@ impl OpenFiles {
 
 fn inode(path: &Path) -> Option<u64> {
     path.metadata().ok().map(|file| file.ino())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_overwritten_leaves_no_copy_in_a_file_that_was_rewritten_before() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("old.db");
+        let old = Connection::open(&path).unwrap();
+        old.execute_batch("PRAGMA synchronous = OFF; CREATE TABLE records (content)").unwrap();
+        for _ in 0..50 {
+            old.execute("INSERT INTO records VALUES (?)", ["private".repeat(40)]).unwrap();
+        }
+        let connection = connect(&path).unwrap();
+        assert!(release_free_pages(&connection).unwrap());
+        connection.execute("UPDATE records SET content = ?", ["x".repeat(280)]).unwrap();
+        assert!(release_free_pages(&connection).unwrap());
+        assert!(!String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains("private"));
+    }
 }

@@ -23,10 +23,7 @@ pub fn connect(folder: &Path) -> rusqlite::Result<Connection> {
 /// Opens the connection used for writing, and creates the schema if the file is new.
 pub fn create(folder: &Path) -> Result<Connection> {
     let mut connection = connect(folder)?;
-    // `secure_delete = FAST` zeroes deleted content only where that costs no extra write.
-    connection.execute_batch(
-        "PRAGMA page_size = 16384; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = FAST;",
-    )?;
+    connection.execute_batch("PRAGMA page_size = 16384; PRAGMA journal_size_limit = 67108864;")?;
     hookmill_sqlite::prepare_for_shrinking(&connection)?;
     hookmill_sqlite::use_write_ahead_log(&mut connection)?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {

@@ -49,11 +49,10 @@ impl Sqlite {
         let mut writer = connect(&path, WRITER_CACHE_KIB)?;
         hookmill_sqlite::prepare_for_shrinking(&writer)?;
         hookmill_sqlite::use_write_ahead_log(&mut writer)?;
-        // `synchronous` is FULL because the offset is committed once a write returns. `secure_delete` overwrites
-        // deleted data. A long write-ahead log lets one checkpoint cover many rewrites of the same index page.
+        // `synchronous` is FULL because the offset is committed once a write returns. A long write-ahead log lets one
+        // checkpoint cover many rewrites of the same index page.
         writer.execute_batch(
-            "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-             PRAGMA wal_autocheckpoint = 50000; PRAGMA journal_size_limit = 268435456;",
+            "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 50000; PRAGMA journal_size_limit = 268435456;",
         )?;
         missing_schema(&writer)?;
         Ok(Self {

@@ -39,7 +39,7 @@ impl<'a> PlainRows<'a> {
                  SET stamp = excluded.stamp, value = excluded.value{set_note} WHERE excluded.stamp >= stamp"
             ),
             remove: format!("DELETE FROM {name} {IN_RANGE} AND stamp <= ?"),
-            count: format!("SELECT count(*) FROM (SELECT 1 FROM {name} {IN_RANGE} LIMIT ?)"),
+            count: format!("SELECT 1 FROM {name} {IN_RANGE}"),
         }
     }
 
@@ -57,9 +57,9 @@ impl<'a> PlainRows<'a> {
     /// Stops counting at `most`.
     pub fn count(&self, part: &str, range: &KeyRange, most: usize) -> Result<usize> {
         let mut count = self.connection.prepare_cached(&self.count)?;
-        count.query_row(params![part, &*range.from, &*range.until, most as i64], |row| {
-            Ok(row.get::<_, i64>(0)? as usize)
-        })
+        // Not with `LIMIT ?`, for which SQLite would prepare the statement anew each time.
+        let rows = count.query_map(params![part, &*range.from, &*range.until], |_| Ok(()))?;
+        rows.take(most).try_fold(0, |count, row| row.map(|()| count + 1))
     }
 
     pub fn put(&self, part: &str, rows: &[&Row]) -> Result<()> {
