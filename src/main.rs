@@ -19,7 +19,7 @@ use std::io::{ErrorKind, IsTerminal};
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
 
-use crate::cli::Cli;
+use crate::cli::{Cli, Command};
 use crate::settings::LogFormat;
 
 #[global_allocator]
@@ -51,7 +51,10 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         LogFormat::Text => logs.with_ansi(is_terminal).with_target(false).init(),
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
-    let runtime = tokio::runtime::Runtime::new()?;
+    // A forwarder's requests cost less CPU and memory if it leaves one core alone. A gateway is faster on all of them.
+    let spare_cores = usize::from(matches!(cli.command, Command::Forwarder));
+    let threads = (std::thread::available_parallelism()?.get() - spare_cores).max(1);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let folders = Vec::from_iter(cli.settings.spool_dir.iter().chain([&cli.settings.data_dir]).cloned());
     let done = runtime.block_on(cli.run());
     // A call to a broker that is away must not hold up the exit.
